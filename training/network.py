@@ -1,0 +1,87 @@
+"""The detector's network: a MobileNetV4 trunk, a small pyramid and one head at stride 8."""
+
+import timm
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from training.photos import LABELS
+
+BACKBONE = "mobilenetv4_conv_small.e2400_r224_in1k"
+
+
+WIDTH = 48
+YUV_SCALE = 64.0
+
+# Limited-range BT.709: how 0..1 RGB moves with each step of Y, U and V.
+RGB_PER_YUV = (
+    torch.tensor([[1.164, 0.0, 1.793], [1.164, -0.213, -0.533], [1.164, 2.112, 0.0]]) / 255
+)
+
+
+def conv(inputs: int, outputs: int, size: int, groups: int = 1, relu: bool = True) -> nn.Sequential:
+    return nn.Sequential(
+        nn.Conv2d(inputs, outputs, size, padding=size // 2, groups=groups, bias=False),
+        nn.BatchNorm2d(outputs),
+        nn.ReLU(inplace=True) if relu else nn.Identity(),
+    )
+
+
+def doubled(features: Tensor) -> Tensor:
+    return functional.interpolate(features, scale_factor=2.0)
+
+
+class Float32Conv(nn.Conv2d):
+    """oneDNN has no fast bfloat16 gradient for a strided depthwise convolution."""
+
+    def forward(self, features: Tensor) -> Tensor:
+        with torch.autocast(features.device.type, enabled=False):
+            return super().forward(features.float()).to(features.dtype)
+
+
+class Network(nn.Module):
+    """YUV of 0..255 in; for each label a logit and four log distances to the sides of a box."""
+
+    def __init__(self, pretrained: bool = False) -> None:
+        super().__init__()
+        trunk = timm.create_model(BACKBONE, pretrained=pretrained)
+        # Video is YUV, so the colour conversion is folded into the first layer's weights.
+        spread = torch.tensor(trunk.pretrained_cfg["std"])[:, None]
+        stem = trunk.conv_stem
+        stem.weight.data = torch.einsum(
+            "ochw,cy->oyhw", stem.weight.data, RGB_PER_YUV * YUV_SCALE / spread
+        ).contiguous()
+        self.stem = nn.Sequential(stem, trunk.bn1)
+        self.to8 = trunk.blocks[:2]
+        self.to16 = trunk.blocks[2]
+        self.to32 = trunk.blocks[3][:2]
+        self.from32 = conv(128, 96, 1, relu=False)
+        self.mix16 = nn.Sequential(conv(96, 96, 3, groups=96), conv(96, WIDTH, 1, relu=False))
+        self.from8 = conv(64, WIDTH, 1, relu=False)
+        self.mix8 = nn.Sequential(
+            nn.ReLU(),
+            conv(WIDTH, WIDTH, 3),
+            conv(WIDTH, WIDTH, 3, groups=WIDTH),
+            conv(WIDTH, WIDTH, 1),
+        )
+        self.scores = nn.Conv2d(WIDTH, len(LABELS), 1)
+        self.sides = nn.Conv2d(WIDTH, 4 * len(LABELS), 1)
+        for layer, bias in ((self.scores, -5.0), (self.sides, 0.5)):
+            nn.init.normal_(layer.weight, std=0.01)
+            nn.init.constant_(layer.bias, bias)
+
+    def speed_up_training(self) -> None:
+        """Avoid the few gradients that take two thirds of a step's time on a processor."""
+        self.stem.requires_grad_(False)
+        for layer in self.modules():
+            if isinstance(layer, nn.Conv2d) and layer.groups > 1:
+                layer.requires_grad_(layer.kernel_size[0] <= 3)
+                if layer.stride[0] > 1:
+                    layer.__class__ = Float32Conv
+
+    def forward(self, yuv: Tensor) -> tuple[Tensor, Tensor]:
+        at8 = self.to8(self.stem((yuv - 128.0) / YUV_SCALE))
+        at16 = self.to16(at8)
+        at16 = self.mix16(at16 + doubled(self.from32(self.to32(at16))))
+        features = self.mix8(self.from8(at8) + doubled(at16))
+        return self.scores(features), self.sides(features)

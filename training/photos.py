@@ -1,0 +1,76 @@
+"""Labelled photos, and which of them are held out for choosing models and thresholds."""
+
+import csv
+import re
+import zlib
+from collections import defaultdict
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import cv2
+import numpy as np
+
+LABELS = ("face", "plate")
+MODEL_LABELS = "model_labels.csv"
+HELD_OUT_ONE_IN = 16
+# WIDER FACE labels no plates. These events are full of them; elsewhere they are rare.
+EVENTS_WITH_CARS = re.compile(r"Traffic|Car_Accident|Car_Racing|peopledrivingcar|Raid|Rescue")
+
+
+@dataclass(frozen=True)
+class Photo:
+    path: Path
+    boxes: np.ndarray  # rows of x0, y0, x1, y1, label number, ignore
+    complete: tuple[bool, bool]  # for each label: is a place without a box a true negative?
+
+    @property
+    def held_out(self) -> bool:
+        # Dashcam frames a second apart show the same cars, so they are held out by the minute.
+        name = re.sub(r"_t(\d+)", lambda time: str(int(time[1]) // 60), self.path.name)
+        return zlib.crc32(name.encode()) % HELD_OUT_ONE_IN == 0
+
+    def targets(self, label: int) -> np.ndarray:
+        return self.boxes[(self.boxes[:, 4] == label) & (self.boxes[:, 5] == 0)]
+
+
+def read_labels(path: Path) -> dict[Path, list[list[float]]]:
+    boxes = defaultdict(list)
+    with path.open(newline="") as file:
+        for row in csv.DictReader(file):
+            corners = [float(row[name]) for name in ("x1", "y1", "x2", "y2")]
+            boxes[path.parent / row["file"]].append(
+                [*corners, LABELS.index(row["label"]), int(row["ignore"])]
+            )
+    return boxes
+
+
+def read_sets(data: Path) -> dict[str, list[Photo]]:
+    """The photos under `data`, by folder: faces, plates, and whichever further sets are there."""
+    taught = read_labels(data / MODEL_LABELS) if (data / MODEL_LABELS).exists() else {}
+    sets = {}
+    for folder in sorted(path for path in data.iterdir() if path.is_dir()):
+        labels = folder / "labels.csv"
+        own = read_labels(labels) if labels.exists() else {p: [] for p in folder.rglob("*.jpg")}
+        sets[folder.name] = [
+            Photo(
+                path,
+                np.array(own[path] + taught.get(path, []), np.float32).reshape(-1, 6),
+                (True, not EVENTS_WITH_CARS.search(path.name)),
+            )
+            for path in sorted(own)
+        ]
+    return sets
+
+
+def load(photo: Photo, largest_useful_px: int = 110) -> tuple[Photo, np.ndarray]:
+    """The photo's pixels, shrunk with its boxes if even the small ones are larger than needed."""
+    picture = cv2.imread(str(photo.path))
+    if picture is None:
+        raise ValueError(f"{photo.path} is missing or is not a picture")
+    wanted = photo.boxes[photo.boxes[:, 5] == 0]
+    sizes = (wanted[:, 2:4] - wanted[:, :2]).max(axis=1)
+    scale = largest_useful_px / np.percentile(sizes, 25) if len(sizes) else 1.0
+    scale = min(max(scale, 512 / max(picture.shape)), 1.0)
+    boxes = photo.boxes * np.array([scale] * 4 + [1, 1], np.float32)
+    picture = cv2.resize(picture, None, fx=scale, fy=scale, interpolation=cv2.INTER_AREA)
+    return replace(photo, boxes=boxes), picture
