@@ -1,0 +1,3 @@
+from egoveil.cli import main
+
+main()

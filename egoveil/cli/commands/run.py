@@ -1,0 +1,36 @@
+import time
+from typing import Annotated, Literal
+
+import typer
+
+from egoveil.cli.output import DatasetOption, say, watching
+from egoveil.cli.summary import report
+
+app = typer.Typer()
+
+
+@app.command(epilog="Example: egoveil run /media/card --dataset study")
+def run(
+    inputs: Annotated[list[str], typer.Argument(help="Video files, or folders to search.")],
+    dataset: DatasetOption,
+    fill: Annotated[
+        Literal["soft", "solid"] | None,
+        typer.Option(help="How masks look: soft unless a recording was solid before."),
+    ] = None,
+    workers: Annotated[
+        int | None, typer.Option(min=1, help="Worker processes: one for each core by default.")
+    ] = None,
+) -> None:
+    """Hide faces and plates, and write 30 fps video and a manifest.
+
+    A rerun does only what is missing. Exits with 1 if a recording failed; the others are done.
+    """
+    started = time.monotonic()
+    from egoveil.pipelines import run as job
+
+    with watching("Masking") as watch:
+        summary = job.run(inputs, dataset, fill=fill, workers=workers, watch=watch)
+    report(summary, time.monotonic() - started)
+    if len(summary.done) == 1:
+        say(f"Video: {summary.dataset}/{summary.done[0].video_path}")
+    say("Next: watch the masked video before you share it. No detector finds everything.")

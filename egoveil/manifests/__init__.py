@@ -1,0 +1,1 @@
+"""What a dataset stores: its layout, its records and its tables."""

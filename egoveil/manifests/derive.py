@@ -1,0 +1,27 @@
+"""Write the manifests. They are derived from the records, so no job can lose another's rows."""
+
+import pyarrow as pa
+
+from egoveil.manifests.dataset import Dataset
+from egoveil.manifests.videos import videos_table
+from egoveil.progress import tick
+
+VIDEOS = "manifests/videos.parquet"
+
+
+def derive(dataset: Dataset) -> dict[str, pa.Table]:
+    records = []
+    for record in dataset.records():
+        records.append(record)
+        tick()
+    return {VIDEOS: videos_table(records, dataset.failures())}
+
+
+def write_manifests(dataset: Dataset) -> None:
+    # Look again after writing: a job beside us may have finished, and we may have overwritten
+    # its newer manifests with ours.
+    written: dict[str, pa.Table] = {}
+    while (tables := derive(dataset)) != written:
+        for path, table in tables.items():
+            dataset.write_table(path, table)
+        written = tables

@@ -1,0 +1,90 @@
+"""The one record of each recording, from which every manifest is derived."""
+
+from typing import Literal
+
+from egoveil.manifests.base import Frozen, Span, content_key
+from egoveil.manifests.facts import Facts
+from egoveil.manifests.recording import Recording
+from egoveil.manifests.review import Review
+from egoveil.manifests.sensors import Sensors
+
+Status = Literal["failed", "needs_review", "approved", "withdrawn"]
+Fill = Literal["soft", "solid"]
+
+
+class Scan(Frozen):
+    """What detection and tracking found."""
+
+    key: str
+    detector: str
+    masks_path: str
+    sightings_path: str
+    motion_path: str
+
+
+class Render(Frozen):
+    """A revision of the masks, and the files made from it."""
+
+    basis: str  # the record's `basis` when this was made
+    revision: str  # SHA-256 over the masks and the spans
+    masks_path: str
+    blanked: tuple[Span, ...]
+    muted: tuple[Span, ...]
+    segment_keys: tuple[str, ...]
+    audio_key: str | None
+    video_path: str
+    video_sha256: str
+    imu_path: str | None
+    gaze_path: str | None
+
+
+class Record(Frozen):
+    recording: Recording
+    scan: Scan
+    fill: Fill
+    sensors: Sensors = Sensors()
+    facts: Facts = Facts()
+    review: Review = Review()
+    render: Render | None = None
+
+    @property
+    def video_uid(self) -> str:
+        return self.recording.video_uid
+
+    @property
+    def basis(self) -> str:
+        """Changes whenever the render may have to."""
+        faces_stay = self.facts.consent == "faces"
+        tables = self.sensors.imu_path, self.sensors.gaze_path
+        return content_key(
+            self.scan.key, self.fill, faces_stay, self.facts.remove_s, self.review.edits, tables
+        )
+
+    @property
+    def current_render(self) -> Render | None:
+        """The render, unless something has changed that it does not show yet."""
+        return self.render if self.render and self.render.basis == self.basis else None
+
+    @property
+    def status(self) -> Status:
+        render, approval = self.current_render, self.review.approval
+        sources = tuple(part.source.sha256 for part in self.recording.components)
+        approved = (
+            render is not None
+            and approval is not None
+            and not self.review.withheld
+            and approval.source_sha256 == sources
+            and approval.revision == render.revision
+            and approval.video_sha256 == render.video_sha256
+        )
+        return "approved" if approved else "needs_review"
+
+
+class Failure(Frozen):
+    """A recording that stopped. It is kept by its first file's address until that succeeds."""
+
+    video_uid: str
+    source: str
+    camera: str
+    error: str
+    facts: Facts = Facts()

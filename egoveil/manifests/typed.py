@@ -1,0 +1,146 @@
+"""Read a table that a person typed or a spreadsheet saved: CSV in any usual form, or a workbook."""
+
+import csv
+import io
+import itertools
+import math
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+import charset_normalizer
+
+from egoveil import storage
+from egoveil.errors import UsageError
+
+LARGEST_BYTES = 1 << 30
+HEADER_WITHIN_ROWS = 50
+SEPARATORS = ",;\t|"
+ENCODINGS = ["utf_8", "utf_16", "cp1252"]
+WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
+
+
+class TableError(UsageError):
+    """Names the file, the place in it, the cause and the cure."""
+
+
+@dataclass(frozen=True)
+class Row:
+    url: str
+    number: int  # as the spreadsheet shows it, from 1
+    cells: dict[str, str]  # by `column_name`, trimmed; every column is present
+    decimal_comma: bool  # the file's separator is one that such locales use
+
+    def error(self, column: str, cause: str) -> TableError:
+        return TableError(f"{self.url}, row {self.number}, column {column}: {cause}.")
+
+    def number_in(self, column: str) -> float:
+        text = self.cells[column]
+        plain = re.sub(r"(?<=\d)[\s'](?=\d{3}\b)", "", text).replace("\N{MINUS SIGN}", "-")
+        if re.fullmatch(r"-?[1-9]\d{0,2},\d{3}", plain) and not self.decimal_comma:
+            raise self.error(column, f"{text} is ambiguous. Write it with no thousands separator")
+        if re.fullmatch(r"-?\d{1,3}(,\d{3})+\.\d+", plain):
+            plain = plain.replace(",", "")
+        elif re.fullmatch(r"-?\d{1,3}(\.\d{3})+,\d+", plain):
+            plain = plain.replace(".", "")
+        try:
+            value = float(plain.replace(",", "."))
+        except ValueError:
+            value = math.nan
+        if not math.isfinite(value):
+            raise self.error(column, f"{text!r} is not a number. Write one such as 12 or 12.5")
+        return value
+
+    def whole_in(self, column: str) -> int:
+        value = self.number_in(column)
+        if not value.is_integer():
+            raise self.error(column, f"{self.cells[column]} must be a whole number")
+        return int(value)
+
+    def yes_in(self, column: str) -> bool:
+        """An empty or absent cell is no."""
+        text = self.cells.get(column, "")
+        if text.casefold() in ("yes", "y", "true", "1", "1.0"):
+            return True
+        if text.casefold() in ("no", "n", "false", "0", "0.0", ""):
+            return False
+        raise self.error(column, f"{text!r} is neither yes nor no. Write one of them")
+
+
+def column_name(heading: str) -> str:
+    """`Participant ID` and `participant-id` are both participant_id."""
+    return re.sub(r"[\W_]+", "_", heading.casefold()).strip("_")
+
+
+def read_rows(url: str, required: Sequence[str]) -> Iterator[Row]:
+    """The rows below the first one that names the required columns. Empty rows are left out."""
+    nearest: set[str] = set()
+    for lines, decimal_comma in readings(url):
+        numbered = enumerate(lines, 1)
+        try:
+            for _, line in itertools.islice(numbered, HEADER_WITHIN_ROWS):
+                names = [column_name(cell) for cell in line]
+                if set(required) <= set(names):
+                    yield from rows_below(url, names, numbered, decimal_comma)
+                    return
+                nearest = max(nearest, set(required) & set(names), key=len)
+        except csv.Error as error:
+            raise TableError(f"{url}: it is not a table ({error}). Save it as CSV.") from None
+    missing = ", ".join(name for name in required if name not in nearest)
+    raise TableError(f"{url}: the header row lacks {missing}. It needs {', '.join(required)}.")
+
+
+def rows_below(
+    url: str, names: list[str], lines: Iterable[tuple[int, Sequence[str]]], decimal_comma: bool
+) -> Iterator[Row]:
+    if twice := [name for name, count in Counter(names).items() if name and count > 1]:
+        raise TableError(f"{url}: there are two columns named {twice[0]}. Remove one.")
+    for number, line in lines:
+        cells = [unicodedata.normalize("NFC", cell).strip() for cell in line]
+        if any(cells[len(names) :]):
+            cause = "it has more cells than the header. Put quotes round a cell with a separator"
+            raise TableError(f"{url}, row {number}: {cause}.")
+        # A header comes again where two files were pasted together.
+        repeated = (
+            cells and column_name(cells[0]) == names[0] and [*map(column_name, cells)] == names
+        )
+        if any(cells) and not repeated:
+            filled = itertools.zip_longest(names, cells, fillvalue="")
+            yield Row(url, number, {name: cell for name, cell in filled if name}, decimal_comma)
+
+
+def readings(url: str) -> Iterator[tuple[Iterable[Sequence[str]], bool]]:
+    """The file's lines with each separator, or each sheet of a workbook."""
+    try:
+        if storage.describe(url).size_bytes > LARGEST_BYTES:
+            raise TableError(f"{url}: it is over {LARGEST_BYTES >> 30} GB. Split it.")
+        with storage.open_read(url) as file:
+            content = file.read()
+    except OSError as error:
+        raise TableError(f"{url}: {error.strerror}. Give a CSV file or a workbook.") from None
+    if url.casefold().endswith(WORKBOOKS):
+        yield from ((sheet, False) for sheet in workbook_sheets(url, content))
+        return
+    text = charset_normalizer.from_bytes(content, cp_isolation=ENCODINGS, threshold=1.0).best()
+    if text is None:
+        raise TableError(f"{url}: it is not text. Save it as CSV UTF-8.")
+    for separator in SEPARATORS:
+        lines = io.StringIO(str(text), newline=None)
+        yield csv.reader(lines, delimiter=separator, skipinitialspace=True), separator == ";"
+
+
+def workbook_sheets(url: str, content: bytes) -> Iterator[list[list[str]]]:
+    from python_calamine import CalamineError, CalamineWorkbook
+
+    def text(cell: object) -> str:
+        return str(int(cell) if isinstance(cell, float) and cell.is_integer() else cell)
+
+    try:
+        book = CalamineWorkbook.from_filelike(io.BytesIO(content))
+        for name in book.sheet_names:
+            lines = book.get_sheet_by_name(name).to_python(skip_empty_area=False)
+            yield [[text(cell) for cell in line] for line in lines]
+    except CalamineError as error:
+        raise TableError(f"{url}: it is not a workbook ({error}). Save it again.") from None

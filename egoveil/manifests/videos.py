@@ -1,0 +1,65 @@
+"""manifests/videos.parquet: a row for each recording, failed ones too."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import pyarrow as pa
+
+from egoveil.manifests.base import FPS, column
+from egoveil.manifests.records import Failure, Record
+
+SCHEMA = pa.schema(
+    [
+        column("video_uid", pa.string(), "derived from the content of the source files"),
+        column("source", pa.string(), "the recording's first input file"),
+        column("status", pa.string(), "failed, needs_review, approved or withdrawn"),
+        column("error", pa.string(), "why it failed, and the cure"),
+        column("camera", pa.string(), "which reader took it"),
+        column("fps", pa.int32(), "always 30"),
+        column("num_frames", pa.int64(), "length of the canonical video"),
+        column("duration_s", pa.float64(), "num_frames / fps"),
+        column("width", pa.int32(), "px"),
+        column("height", pa.int32(), "px"),
+        column("has_audio", pa.bool_(), "whether the canonical video has sound"),
+        column("video_path", pa.string(), "the masked MP4, relative to the dataset"),
+        column("video_sha256", pa.string(), "of that file"),
+        column("masks_path", pa.string(), "the masks that it was rendered from"),
+        column("imu_path", pa.string(), "IMU samples, or null"),
+        column("gaze_path", pa.string(), "gaze samples, or null"),
+        column("detector", pa.string(), "name and hash of the model"),
+    ]
+)
+
+
+def record_row(record: Record) -> dict[str, Any]:
+    recording = record.recording
+    row = {
+        "video_uid": recording.video_uid,
+        "source": recording.source,
+        "status": record.status,
+        "camera": recording.camera,
+        "fps": FPS,
+        "num_frames": recording.num_frames,
+        "duration_s": recording.num_frames / FPS,
+        "width": recording.width,
+        "height": recording.height,
+        "detector": record.scan.detector,
+    }
+    if render := record.current_render:
+        paths = {"video_path", "video_sha256", "masks_path", "imu_path", "gaze_path"}
+        row |= render.model_dump(include=paths) | {"has_audio": render.audio_key is not None}
+    return row
+
+
+def failure_row(failure: Failure) -> dict[str, Any]:
+    return failure.model_dump(exclude={"facts"}) | {"status": "failed"}
+
+
+def videos_table(records: Iterable[Record], failures: Iterable[Failure]) -> pa.Table:
+    rows = {failure.video_uid: failure_row(failure) for failure in failures}
+    for record in records:
+        # A good result stands when a later attempt, with other settings, fails.
+        if record.current_render or record.video_uid not in rows:
+            rows[record.video_uid] = record_row(record)
+    ordered = sorted(rows.values(), key=lambda row: (row["source"], row["video_uid"]))
+    return pa.Table.from_pylist(ordered, SCHEMA)

@@ -1,0 +1,1 @@
+"""Media work as plain functions. Nothing here imports Beam."""

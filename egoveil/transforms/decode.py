@@ -1,0 +1,128 @@
+"""The canonical pictures of a recording, unmasked, for any range of frames."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+from av import Packet
+from av.container import InputContainer
+from av.video import VideoFrame, VideoStream
+
+from egoveil.deid.picture import Array, Picture
+from egoveil.errors import RecordingError
+from egoveil.manifests.dataset import Dataset
+from egoveil.manifests.recording import Component, Recording
+from egoveil.progress import tick
+from egoveil.transforms.convert import Converter, deinterlace
+from egoveil.transforms.media import COPY_AGAIN, open_source
+from egoveil.transforms.timeline import Timeline
+
+DECODER_THREADS = 2
+SEEK_EARLIER_S = (0, 1, 30, 1e6)
+
+
+@lru_cache(maxsize=4)
+def read_timeline(dataset: Dataset, path: str) -> Timeline:
+    return Timeline.from_table(dataset.read_table(path))
+
+
+def pictures(dataset: Dataset, recording: Recording, frames: range) -> Iterator[Picture]:
+    """A picture for each canonical frame. A source frame shown again is the same object again."""
+    timeline = read_timeline(dataset, recording.timeline_path)
+    return pictures_at(recording.components, timeline, timeline.rows(frames))
+
+
+def pictures_at(
+    components: Sequence[Component], timeline: Timeline, rows: Array
+) -> Iterator[Picture]:
+    """A picture for each of the timeline's rows, which are in order."""
+    rows, repeats = np.unique(rows, return_counts=True)
+    for number in np.unique(timeline.component[rows]):
+        own = timeline.component[rows] == number
+        component = components[number]
+        converter = Converter(component.video)
+        decoded = source_frames(component, timeline, rows[own])
+        for frame, count in zip(decoded, repeats[own], strict=True):
+            yield from itertools.repeat(converter.picture(frame), count)
+
+
+def source_frames(component: Component, timeline: Timeline, rows: Array) -> Iterator[VideoFrame]:
+    """Exactly the frames of these rows, or an error: a missing frame would shift every mask."""
+    track, url = component.video, component.source.url
+    start = rows[0]
+    if track.interlaced and start and timeline.component[start - 1] == timeline.component[start]:
+        start -= 1
+    wanted = timeline.pts[rows].tolist()
+
+    def damaged(position: int) -> RecordingError:
+        cause = f"it is damaged near {timeline.time_s[rows[position]] - component.start_s:.1f} s"
+        return RecordingError(url, cause, COPY_AGAIN)
+
+    def checked(frames: Iterator[VideoFrame]) -> Iterator[VideoFrame]:
+        for frame in frames:
+            tick()
+            if frame.pts is None or frame.pts < timeline.pts[start]:
+                continue
+            if (frame.width, frame.height) != (track.stored_width, track.stored_height):
+                cause = (
+                    f"its size changes midway, from {track.stored_width}x{track.stored_height} "
+                    f"to {frame.width}x{frame.height}"
+                )
+                raise RecordingError(url, cause, "Split it into files of one size each")
+            if frame.is_corrupt:
+                raise damaged(position)
+            yield frame
+
+    with open_source(component.source) as container:
+        stream = container.streams[track.stream]
+        assert isinstance(stream, VideoStream)
+        stream.codec_context.options = {"err_detect": "explode"}
+        stream.codec_context.thread_type = "AUTO"
+        stream.codec_context.thread_count = DECODER_THREADS
+        packets = from_key_frame(
+            container, stream, timeline.key_pts[start], timeline.key_dts[start]
+        )
+        frames = checked(decode(stream, packets, None if track.interlaced else set(wanted)))
+        position = 0
+        for frame in deinterlace(frames) if track.interlaced else frames:
+            if frame.pts == wanted[position]:
+                yield frame
+                position += 1
+                if position == len(wanted):
+                    return
+            elif (frame.pts or 0) > wanted[position]:
+                break
+        raise damaged(position)
+
+
+def decode(
+    stream: VideoStream, packets: Iterator[Packet[Any]], wanted: set[int] | None
+) -> Iterator[VideoFrame]:
+    """Frames that are not wanted are decoded only if others are predicted from them."""
+    for packet in packets:
+        if packet.pts is None:
+            packet.pts = packet.dts
+        unwanted = wanted is not None and packet.size and packet.pts not in wanted
+        stream.codec_context.skip_frame = "NONREF" if unwanted else "DEFAULT"
+        yield from packet.decode()
+
+
+def from_key_frame(
+    container: InputContainer, stream: VideoStream, pts: int, dts: int
+) -> Iterator[Packet[Any]]:
+    """The packets from one key frame on. Formats without an index may seek past it at first."""
+    for earlier_s in SEEK_EARLIER_S:
+        container.seek(
+            int(pts if not earlier_s else dts - earlier_s / stream.time_base), stream=stream
+        )
+        packets = container.demux(stream)
+        for packet in packets:
+            tick()
+            at = packet.dts if packet.pts is None else packet.pts
+            if at == pts and packet.is_keyframe:
+                return itertools.chain([packet], packets)
+            if packet.dts is not None and packet.dts > pts:
+                break
+    return iter(())
