@@ -1,6 +1,6 @@
 """What a recording is made of, as probing its files found it."""
 
-from egoveil.manifests.base import Frozen
+from egoveil.manifests.base import Frozen, Span
 
 
 class Source(Frozen):
@@ -41,6 +41,9 @@ class AudioTrack(Frozen):
     stream: int
     channels: int
     start_s: float  # on the file's own clock
+    # For sound that the camera keeps in a file of its own: that file, and its `offset_s`.
+    source: Source | None = None
+    offset_s: float = 0.0
 
 
 class Component(Frozen):
@@ -53,6 +56,13 @@ class Component(Frozen):
     end_s: float
     offset_s: float  # canonical time minus the file's own time, at its first picture
 
+    @property
+    def sound(self) -> tuple[Source, float]:
+        """The file that holds the sound, and canonical time minus that file's own time."""
+        if self.audio and self.audio.source:
+            return self.audio.source, self.audio.offset_s
+        return self.source, self.offset_s
+
 
 class Recording(Frozen):
     video_uid: str
@@ -63,6 +73,14 @@ class Recording(Frozen):
     num_frames: int
     key: str  # names the canonical pictures and sound, before any mask
     timeline_path: str
+    reader: str = "video"  # the module in transforms/cameras that knows its files
+    companions: tuple[Source, ...] = ()  # clocks, sensors, lens. No hash if it could not be read
+    gaps: tuple[Span, ...] = ()  # where the camera gave no picture
+    warnings: tuple[str, ...] = ()
+
+    @property
+    def files(self) -> tuple[Source, ...]:
+        return (*(component.source for component in self.components), *self.companions)
 
     @property
     def source(self) -> str:

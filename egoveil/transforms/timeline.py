@@ -14,6 +14,7 @@ from egoveil.transforms.probe import Probe
 
 LONGEST_S = 24 * 3600
 LONGEST_GAP_S = 3600
+SHORTEST_GAP_S = 0.2  # phones in poor light drop a few frames at a time
 TIE_S = 1e-6  # between two equally near frames, the earlier one wins
 
 
@@ -34,6 +35,28 @@ class Timeline:
         earlier = np.maximum(later - 1, 0)
         nearer = self.time_s[later] - times_s < times_s - self.time_s[earlier] - TIE_S
         return np.where(nearer, later, earlier)
+
+    def from_file_times(self, number: int, component: Component, times_s: Array) -> Array:
+        """Canonical times for seconds as a player shows them in a recording's file `number`.
+
+        NaN for a time outside that file.
+        """
+        own = self.component == number
+        file_s, canonical_s = self.pts[own] * component.video.seconds_per_tick, self.time_s[own]
+        sound = component.audio
+        zero_s = min(file_s[0], sound.start_s if sound and not sound.source else np.inf)
+        times_s = np.asarray(times_s, float) + zero_s
+        # From the frame on screen, and no further than the next: a file may hide a gap between them.
+        shown = (np.searchsorted(file_s, times_s + TIE_S, "right") - 1).clip(0)
+        until_s = np.append(canonical_s[1:], np.inf)[shown]
+        placed_s = np.minimum(canonical_s[shown] + times_s - file_s[shown], until_s)
+        within = (times_s >= zero_s) & (placed_s <= component.end_s + 1 / FPS)
+        return np.where(within, placed_s.clip(0, component.end_s), np.nan)
+
+    def from_file_frames(self, number: int, frames: Array) -> Array:
+        """Canonical times for the frames of file `number`, counted from 0. NaN outside it."""
+        own, frames = self.time_s[self.component == number], np.asarray(frames, np.int64)
+        return np.where((frames >= 0) & (frames < len(own)), own.take(frames, mode="clip"), np.nan)
 
     def to_table(self) -> pa.Table:
         return pa.table({field.name: getattr(self, field.name) for field in fields(self)})
@@ -99,6 +122,21 @@ def check_times(url: str, times_s: Array) -> None:
         raise RecordingError(url, cause, "Copy it again, or split it there if the pause is real")
     if times_s[-1] > LONGEST_S:
         raise RecordingError(url, f"the recording lasts over {LONGEST_S // 3600} hours", "Split it")
+
+
+def gaps_in(times_s: Array, end_s: float) -> tuple[Span, ...]:
+    """The canonical frames that the camera gave no picture for, from the times of those it gave."""
+    usual_s = float(np.median(np.diff(times_s))) if len(times_s) > 1 else end_s
+    edges_s = np.concatenate([[-usual_s], times_s, [end_s]])
+    before = np.flatnonzero(np.diff(edges_s) > max(SHORTEST_GAP_S, 3 * usual_s))
+    return tuple(
+        Span(
+            start_frame=round((edges_s[row] + usual_s) * FPS),
+            end_frame=round(edges_s[row + 1] * FPS),
+            reason="no picture",
+        )
+        for row in before
+    )
 
 
 def frame_count(end_s: float) -> int:
