@@ -1,0 +1,183 @@
+"""Files by address: a path, or s3://bucket/key. Whatever is written appears whole or not at all.
+
+Errors are OSErrors in both places, and a missing file is a FileNotFoundError.
+"""
+
+import hashlib
+import os
+import re
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, contextmanager, suppress
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from types import ModuleType
+from typing import BinaryIO, TypeVar
+
+from egoveil.errors import UsageError
+from egoveil.progress import tick
+from egoveil.storage import folder as local_files
+from egoveil.storage.entry import Entry as Entry
+from egoveil.storage.folder import PARTIAL as PARTIAL
+
+CHUNK_BYTES = 1 << 20
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+def is_s3(url: str) -> bool:
+    return url.startswith("s3://")
+
+
+def backend(url: str) -> ModuleType:
+    if not is_s3(url):
+        return local_files
+    from egoveil.storage import s3  # boto3 is slow to import
+
+    return s3
+
+
+def absolute(url: str | os.PathLike[str]) -> str:
+    text = os.fspath(url)
+    if on_s3 := re.fullmatch(r"s3:/+(.*?)/*", text, re.IGNORECASE | re.DOTALL):
+        return f"s3://{on_s3[1]}"
+    if re.match(r"[A-Za-z][A-Za-z0-9]+://", text):
+        raise UsageError(f"{text} cannot be reached. Give a path, or s3://bucket/folder.")
+    return os.path.abspath(text)  # noqa: PTH100 (resolving would follow links)
+
+
+def describe(url: str) -> Entry:
+    """Raises FileNotFoundError if there is no such file."""
+    return backend(url).describe(url)
+
+
+def walk(url: str) -> Iterator[Entry]:
+    """The file at `url`, or every file below it in order. Links that lead outside are refused."""
+    return backend(url).walk(url)
+
+
+def open_read(url: str) -> BinaryIO:
+    """A seekable file. On S3 only the ranges that are read are fetched."""
+    return backend(url).open_read(url)
+
+
+def sha256(url: str) -> str:
+    digest = hashlib.sha256()
+    with open_read(url) as file:
+        while chunk := file.read(CHUNK_BYTES):
+            digest.update(chunk)
+            tick()
+    return digest.hexdigest()
+
+
+@dataclass(frozen=True)
+class Store:
+    """A folder or S3 prefix that we write to. Paths are relative to it, with forward slashes."""
+
+    root: str
+
+    def url(self, path: str) -> str:
+        return f"{self.root}/{path}" if path else self.root
+
+    def exists(self, path: str) -> bool:
+        return backend(self.root).exists(self.url(path))
+
+    def open(self, path: str) -> BinaryIO:
+        return open_read(self.url(path))
+
+    def read(self, path: str) -> bytes | None:
+        """The file's content, or None if it is not there."""
+        with suppress(FileNotFoundError), self.open(path) as file:
+            return file.read()
+        return None
+
+    def each(self, work: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+        """As `map`, for many small reads or writes: on S3 several wait for their answer at once."""
+        threads, left = backend(self.root).READERS, iter(items)
+        if threads == 1:
+            yield from map(work, left)
+            return
+        with ThreadPoolExecutor(threads) as pool:
+            while some := list(islice(left, 16 * threads)):
+                yield from pool.map(work, some)
+
+    def names(self, folder: str = "") -> list[str]:
+        """The names of the files and folders directly in `folder`, sorted."""
+        return backend(self.root).names(self.url(folder))
+
+    def files(self, folder: str = "") -> list[str]:
+        """The paths of all files below `folder`, sorted."""
+        return backend(self.root).files(self.root, folder)
+
+    def scratch(self) -> AbstractContextManager[Path]:
+        """A name for a local file that is gone afterwards, or at the `sweep` after a crash."""
+        return local_files.scratch_in(backend(self.root).scratch_folder(self.root))
+
+    def put(self, path: str, finished: Path) -> None:
+        """Move a file made in `scratch` to its place."""
+        backend(self.root).put(self.url(path), finished)
+
+    @contextmanager
+    def writing(self, path: str) -> Iterator[Path]:
+        """A local file to fill. It takes its place only if the block ends without an error."""
+        with self.scratch() as local:
+            yield local
+            self.put(path, local)
+
+    def write(self, path: str, content: bytes) -> None:
+        backend(self.root).write(self.root, path, content)
+
+    def update(self, path: str, change: Callable[[bytes | None], bytes]) -> None:
+        """Read, change and write, losing no other writer's change. `change` may run repeatedly."""
+        backend(self.root).update(self.root, path, change)
+
+    def delete(self, path: str) -> None:
+        """Remove a file if it is there, and the folders that this leaves empty."""
+        backend(self.root).delete(self.root, path)
+
+    def erase(self, path: str) -> None:
+        """Remove a file or a folder for good, with its old versions and unfinished parts."""
+        if {"", ".", ".."} & set(path.split("/")):
+            raise ValueError(f"{path!r} is not a path inside {self.root}")
+        backend(self.root).erase(self.root, path)
+
+    def erase_history(self, path: str = "") -> None:
+        """Remove the replaced and deleted versions that a bucket keeps of a file or in a folder."""
+        backend(self.root).erase_history(self.root, path)
+
+    def sweep(self) -> None:
+        """Remove what killed writers left."""
+        backend(self.root).sweep(self.root)
+
+
+@dataclass(frozen=True)
+class Parts:
+    """A file that arrives in parts, numbered from 0, in any order, over many processes' lives.
+
+    All but the last part hold 5 MiB or more. Once it is joined or dropped, FileNotFoundError.
+    """
+
+    url: str
+    handle: str
+
+    @staticmethod
+    def begin(url: str) -> "Parts":
+        return Parts(url, backend(url).begin_parts(url))
+
+    def arrived(self) -> dict[int, int]:
+        """The size in bytes of each part that is whole."""
+        return backend(self.url).parts(self.url, self.handle)
+
+    def put(self, index: int, offset: int, content: bytes) -> None:
+        backend(self.url).put_part(self.url, self.handle, index, offset, content)
+
+    def address(self, index: int, size_bytes: int, valid_s: int) -> str | None:
+        """Where someone with no keys can PUT this one part for a while. None for a folder."""
+        return backend(self.url).part_address(self.url, self.handle, index, size_bytes, valid_s)
+
+    def join(self) -> None:
+        backend(self.url).join_parts(self.url, self.handle)
+
+    def drop(self) -> None:
+        backend(self.url).drop_parts(self.url, self.handle)
