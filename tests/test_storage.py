@@ -86,6 +86,15 @@ def test_any_seeks_and_reads_give_the_right_bytes(store):
     assert store.read("file") == model.getvalue()
 
 
+def test_files_are_copied_from_anywhere(store, tmp_path):
+    (tmp_path / "first").write_bytes(b"content")
+    store.copy(str(tmp_path / "first"), "a/second", link=True)
+    store.copy(store.url("a/second"), "third")
+    Store(str(tmp_path)).copy(store.url("third"), "fourth")
+    assert (tmp_path / "fourth").read_bytes() == b"content"
+    assert [entry.url for entry in storage.walk(store.root, deep=False)] == [store.url("third")]
+
+
 def test_updates_at_once_lose_nothing(store):
     def add_one(_):
         store.update("count", lambda old: b"%d" % (int(old or 0) + 1))

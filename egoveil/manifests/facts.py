@@ -36,6 +36,7 @@ class Facts(Frozen):
     remove_s: tuple[tuple[float, float], ...] = ()  # canonical seconds that the wearer wants gone
     person: Person = Person()
     dispute: str | None = None  # why no consent counts although a sheet states one
+    stated_in: tuple[tuple[str, str], ...] = ()  # a sheet's folder, and the file that it named
 
 
 def agreed(rows: Iterable[Facts]) -> Facts:
@@ -43,7 +44,10 @@ def agreed(rows: Iterable[Facts]) -> Facts:
 
     Rows that disagree give no consent, and every span that either wants removed goes.
     """
-    first, *others = sorted(set(rows) - {Facts()}, key=Facts.model_dump_json) or [Facts()]
+    given = set(rows)
+    stated_in = {"stated_in": tuple(sorted({place for x in given for place in x.stated_in}))}
+    said = {facts.model_copy(update=stated_in) for facts in given - {Facts()}}
+    first, *others = sorted(said, key=Facts.model_dump_json) or [Facts()]
     differing = [name for name, value in first if any(getattr(x, name) != value for x in others)]
     if not differing:
         return first

@@ -52,9 +52,9 @@ def describe(url: str) -> Entry:
     return backend(url).describe(url)
 
 
-def walk(url: str) -> Iterator[Entry]:
+def walk(url: str, deep: bool = True) -> Iterator[Entry]:
     """The file at `url`, or every file below it in order. Links that lead outside are refused."""
-    return backend(url).walk(url)
+    return backend(url).walk(url, deep)
 
 
 def open_read(url: str) -> BinaryIO:
@@ -127,6 +127,30 @@ class Store:
 
     def write(self, path: str, content: bytes) -> None:
         backend(self.root).write(self.root, path, content)
+
+    def copy(self, source_url: str, path: str, *, link: bool = False) -> None:
+        """From any address. With `link`, two names on one disk share their bytes."""
+        if is_s3(source_url) and is_s3(self.root):
+            backend(self.root).copy(source_url, self.url(path))
+            return
+        with self.writing(path) as local:
+            if link and not is_s3(source_url):
+                with suppress(OSError):  # another disk, or one without hard links
+                    local.hardlink_to(source_url)
+                    return
+            with open_read(source_url) as source, local.open("wb") as target:
+                while chunk := source.read(CHUNK_BYTES):
+                    target.write(chunk)
+                    tick()
+
+    @property
+    def can_rename(self) -> bool:
+        return not is_s3(self.root)
+
+    def rename(self, folder: str, new_folder: str) -> None:
+        """In one step, where `can_rename`. Fails if the new folder holds anything."""
+        Path(self.url(new_folder)).parent.mkdir(parents=True, exist_ok=True)
+        Path(self.url(folder)).rename(self.url(new_folder))
 
     def update(self, path: str, change: Callable[[bytes | None], bytes]) -> None:
         """Read, change and write, losing no other writer's change. `change` may run repeatedly."""

@@ -23,7 +23,7 @@ def describe(url: str) -> Entry:
     return Entry(url, status.st_size, f"{status.st_mtime_ns}-{status.st_ctime_ns}", refusal)
 
 
-def walk(url: str) -> Iterator[Entry]:
+def walk(url: str, deep: bool) -> Iterator[Entry]:
     root = Path(url)
     if not root.is_dir():
         yield describe(url)
@@ -37,7 +37,7 @@ def walk(url: str) -> Iterator[Entry]:
                     yield Entry(str(path), 0, "", "it is a link to a place outside the folder")
                 elif not path.is_dir():
                     yield describe(str(path))
-                elif not path.is_symlink():
+                elif deep and not path.is_symlink():
                     yield from below(path)
             except (OSError, RuntimeError) as error:  # RuntimeError is a loop of links
                 cause = getattr(error, "strerror", None) or error
@@ -63,9 +63,9 @@ def names(url: str) -> list[str]:
 def files(root: str, folder: str) -> list[str]:
     return sorted(
         (Path(parent) / name).relative_to(root).as_posix()
-        for parent, _, names in os.walk(Path(root, folder))
+        for parent, folders, names in os.walk(Path(root, folder))
         if Path(parent).name != PARTIAL
-        for name in names
+        for name in (*names, *(name for name in folders if Path(parent, name).is_symlink()))
     )
 
 

@@ -38,17 +38,18 @@ def describe(url: str) -> Entry:
     return Entry(url, answer["ContentLength"], answer["ETag"])
 
 
-def objects(url: str) -> Iterator[tuple[str, dict[str, Any]]]:
+def objects(url: str, deep: bool = True) -> Iterator[tuple[str, dict[str, Any]]]:
     """With their paths from this folder. Consoles make keys that end in a slash for folders."""
-    for page in pages("list_objects_v2", url, Prefix=(prefix := below(url))):
+    shallow = {} if deep else {"Delimiter": "/"}
+    for page in pages("list_objects_v2", url, Prefix=(prefix := below(url)), **shallow):
         for item in page.get("Contents", ()):
             if not item["Key"].endswith("/"):
                 yield item["Key"].removeprefix(prefix), item
 
 
-def walk(url: str) -> Iterator[Entry]:
-    listed = sorted(objects(url), key=lambda pair: pair[0].split("/"))
-    if not listed:
+def walk(url: str, deep: bool) -> Iterator[Entry]:
+    listed = sorted(objects(url, deep), key=lambda pair: pair[0].split("/"))
+    if not listed and (deep or not names(url)):
         yield describe(url)
     for path, item in listed:
         odd = {"", ".", ".."} & set(path.split("/"))
@@ -111,6 +112,11 @@ def put(url: str, finished: Path) -> None:
         with as_file_errors(url):
             client().upload_file(str(finished), **place(url), Callback=lambda sent: tick())
     finished.unlink()
+
+
+def copy(source_url: str, url: str) -> None:
+    with as_file_errors(source_url):
+        client().copy(place(source_url), **place(url), Callback=lambda copied: tick())
 
 
 def write(root: str, path: str, content: bytes) -> None:
