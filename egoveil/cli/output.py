@@ -15,7 +15,8 @@ if TYPE_CHECKING:
 
 LOG_EVERY_S = 10
 DatasetOption = Annotated[
-    str, typer.Option("--dataset", metavar="D", help="The dataset's folder. All of it is private.")
+    str,
+    typer.Option("--dataset", metavar="D", help="The dataset: a private folder or s3:// prefix."),
 ]
 
 

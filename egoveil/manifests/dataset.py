@@ -28,7 +28,7 @@ def work_path(video_uid: str, name: str = "") -> str:
 
 
 def failure_path(source: str) -> str:
-    return f"failures/{content_key(os.fsencode(source))}.json"
+    return f"failures/{content_key(source)}.json"
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class Dataset(storage.Store):
         return Record.model_validate_json(stored) if stored else None
 
     def records(self) -> Iterator[Record]:
-        return filter(None, map(self.record, self.names("recordings")))
+        return filter(None, self.each(self.record, self.names("recordings")))
 
     def change_record(self, video_uid: str, change: Callable[[Record | None], Record]) -> Record:
         """Change a record without losing a change made meanwhile. `change` may run repeatedly."""
@@ -52,7 +52,7 @@ class Dataset(storage.Store):
         return results[-1]
 
     def failures(self) -> Iterator[Failure]:
-        stored = filter(None, map(self.read, self.files("failures")))
+        stored = filter(None, self.each(self.read, self.files("failures")))
         return map(Failure.model_validate_json, stored)
 
     def read_table(self, path: str, **options: object) -> pa.Table:

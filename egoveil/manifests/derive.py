@@ -2,7 +2,9 @@
 
 import pyarrow as pa
 
+from egoveil.manifests.camera_columns import components_table
 from egoveil.manifests.dataset import Dataset
+from egoveil.manifests.groups import groups_table
 from egoveil.manifests.videos import videos_table
 from egoveil.progress import tick
 
@@ -14,7 +16,11 @@ def derive(dataset: Dataset) -> dict[str, pa.Table]:
     for record in dataset.records():
         records.append(record)
         tick()
-    return {VIDEOS: videos_table(records, dataset.failures())}
+    return {
+        VIDEOS: videos_table(records, dataset.failures()),
+        "manifests/components.parquet": components_table(records),
+        "manifests/groups.parquet": groups_table(dataset, records),
+    }
 
 
 def write_manifests(dataset: Dataset) -> None:

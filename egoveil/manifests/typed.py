@@ -1,11 +1,13 @@
 """Read a table that a person typed or a spreadsheet saved: CSV in any usual form, or a workbook."""
 
 import csv
+import gzip
 import io
 import itertools
 import math
 import re
 import unicodedata
+import zlib
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -20,6 +22,7 @@ HEADER_WITHIN_ROWS = 50
 SEPARATORS = ",;\t|"
 ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
+PLAIN_NUMBER = re.compile(r"\d{1,15}(\.\d*)?")
 
 
 class TableError(UsageError):
@@ -38,6 +41,8 @@ class Row:
 
     def number_in(self, column: str) -> float:
         text = self.cells[column]
+        if PLAIN_NUMBER.fullmatch(text):
+            return float(text)
         plain = re.sub(r"(?<=\d)[\s'](?=\d{3}\b)", "", text).replace("\N{MINUS SIGN}", "-")
         if re.fullmatch(r"-?[1-9]\d{0,2},\d{3}", plain) and not self.decimal_comma:
             raise self.error(column, f"{text} is ambiguous. Write it with no thousands separator")
@@ -74,22 +79,27 @@ def column_name(heading: str) -> str:
     return re.sub(r"[\W_]+", "_", heading.casefold()).strip("_")
 
 
-def read_rows(url: str, required: Sequence[str]) -> Iterator[Row]:
-    """The rows below the first one that names the required columns. Empty rows are left out."""
-    nearest: set[str] = set()
+def read_rows(url: str, required: Sequence[str | tuple[str, ...]]) -> Iterator[Row]:
+    """The rows below the first one that names the required columns. Empty rows are left out.
+
+    A tuple is one column that goes by several names, the usual one first.
+    """
+    wanted = [(names,) if isinstance(names, str) else names for names in required]
+    lacking = wanted
     for lines, decimal_comma in readings(url):
         numbered = enumerate(lines, 1)
         try:
             for _, line in itertools.islice(numbered, HEADER_WITHIN_ROWS):
                 names = [column_name(cell) for cell in line]
-                if set(required) <= set(names):
+                absent = [one for one in wanted if set(one).isdisjoint(names)]
+                if not absent:
                     yield from rows_below(url, names, numbered, decimal_comma)
                     return
-                nearest = max(nearest, set(required) & set(names), key=len)
+                lacking = min(lacking, absent, key=len)
         except csv.Error as error:
             raise TableError(f"{url}: it is not a table ({error}). Save it as CSV.") from None
-    missing = ", ".join(name for name in required if name not in nearest)
-    raise TableError(f"{url}: the header row lacks {missing}. It needs {', '.join(required)}.")
+    missing, needed = (", ".join(one[0] for one in some) for some in (lacking, wanted))
+    raise TableError(f"{url}: the header row lacks {missing}. It needs {needed}.")
 
 
 def rows_below(
@@ -104,31 +114,67 @@ def rows_below(
             raise TableError(f"{url}, row {number}: {cause}.")
         # A header comes again where two files were pasted together.
         repeated = (
-            cells and column_name(cells[0]) == names[0] and [*map(column_name, cells)] == names
+            cells
+            and len(cells[0]) <= len(names[0]) + 4
+            and column_name(cells[0]) == names[0]
+            and [*map(column_name, cells)] == names
         )
         if any(cells) and not repeated:
             filled = itertools.zip_longest(names, cells, fillvalue="")
             yield Row(url, number, {name: cell for name, cell in filled if name}, decimal_comma)
 
 
+def read_content(url: str) -> bytes:
+    """The file's bytes, unpacked if its name ends in .gz."""
+    try:
+        with storage.open_read(url) as file:
+            packed = url.casefold().endswith(".gz")
+            too_large = storage.describe(url).size_bytes > LARGEST_BYTES
+            opened = gzip.GzipFile(fileobj=file) if packed else file
+            content = b"" if too_large else opened.read(LARGEST_BYTES + 1 if packed else -1)
+    except (OSError, EOFError, zlib.error) as error:
+        cause = getattr(error, "strerror", None) or error
+        raise TableError(f"{url}: {cause}. Give a CSV file or a workbook.") from None
+    if too_large or len(content) > LARGEST_BYTES:
+        raise TableError(f"{url}: it is over {LARGEST_BYTES >> 30} GB. Split it.")
+    return content
+
+
+def read_utf8(url: str) -> bytes:
+    """A text file's content as UTF-8, however it was saved."""
+    matches = charset_normalizer.from_bytes(
+        read_content(url), cp_isolation=ENCODINGS, threshold=1.0
+    )
+    if (text := matches.best()) is None:
+        raise TableError(f"{url}: it is not text. Save it as CSV UTF-8.")
+    return str(text).encode()
+
+
 def readings(url: str) -> Iterator[tuple[Iterable[Sequence[str]], bool]]:
     """The file's lines with each separator, or each sheet of a workbook."""
-    try:
-        if storage.describe(url).size_bytes > LARGEST_BYTES:
-            raise TableError(f"{url}: it is over {LARGEST_BYTES >> 30} GB. Split it.")
-        with storage.open_read(url) as file:
-            content = file.read()
-    except OSError as error:
-        raise TableError(f"{url}: {error.strerror}. Give a CSV file or a workbook.") from None
     if url.casefold().endswith(WORKBOOKS):
-        yield from ((sheet, False) for sheet in workbook_sheets(url, content))
-        return
-    text = charset_normalizer.from_bytes(content, cp_isolation=ENCODINGS, threshold=1.0).best()
-    if text is None:
-        raise TableError(f"{url}: it is not text. Save it as CSV UTF-8.")
-    for separator in SEPARATORS:
-        lines = io.StringIO(str(text), newline=None)
-        yield csv.reader(lines, delimiter=separator, skipinitialspace=True), separator == ";"
+        yield from ((sheet, False) for sheet in workbook_sheets(url, read_content(url)))
+    elif url.casefold().endswith(".parquet"):
+        yield parquet_lines(url), False
+    else:
+        content = read_utf8(url)
+        for separator in SEPARATORS:
+            lines = io.TextIOWrapper(io.BytesIO(content), "utf-8")
+            yield csv.reader(lines, delimiter=separator, skipinitialspace=True), separator == ";"
+
+
+def parquet_lines(url: str) -> Iterator[Sequence[str]]:
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    try:
+        stored = pq.ParquetFile(pa.BufferReader(read_content(url)))
+        yield stored.schema_arrow.names
+        for batch in stored.iter_batches():
+            for line in zip(*batch.to_pydict().values(), strict=True):
+                yield ["" if cell is None or cell != cell else str(cell) for cell in line]
+    except (OSError, pa.ArrowException) as error:
+        raise TableError(f"{url}: it is not a Parquet file ({error}). Save it again.") from None
 
 
 def workbook_sheets(url: str, content: bytes) -> Iterator[list[list[str]]]:

@@ -6,6 +6,7 @@ from typing import Any
 import pyarrow as pa
 
 from egoveil.manifests.base import FPS, column
+from egoveil.manifests.camera_columns import CAMERA_COLUMNS, SENSOR_ERROR, camera_row, sensor_error
 from egoveil.manifests.records import Failure, Record
 
 SCHEMA = pa.schema(
@@ -27,6 +28,8 @@ SCHEMA = pa.schema(
         column("imu_path", pa.string(), "IMU samples, or null"),
         column("gaze_path", pa.string(), "gaze samples, or null"),
         column("detector", pa.string(), "name and hash of the model"),
+        *CAMERA_COLUMNS,
+        SENSOR_ERROR,
     ]
 )
 
@@ -44,6 +47,8 @@ def record_row(record: Record) -> dict[str, Any]:
         "width": recording.width,
         "height": recording.height,
         "detector": record.scan.detector,
+        "sensor_error": sensor_error(record),
+        **camera_row(record),
     }
     if render := record.current_render:
         paths = {"video_path", "video_sha256", "masks_path", "imu_path", "gaze_path"}

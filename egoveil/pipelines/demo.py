@@ -26,6 +26,8 @@ class Demo:
 def demo(folder: str | os.PathLike[str] = "egoveil-demo", watch: Watcher | None = None) -> Demo:
     store = storage.Store(storage.absolute(folder))
     root = Path(store.root)
+    if storage.is_s3(store.root):
+        raise UsageError("The demo needs a folder on this machine.")
     if root.is_file() or (store.names() and not store.exists("labels/street-1.csv")):
         raise UsageError(f"{folder} holds other files. Give the demo a new folder.")
     for name, seed in RECORDINGS.items():

@@ -13,7 +13,7 @@ from egoveil.manifests.derive import write_manifests
 from egoveil.manifests.records import Failure, Fill
 from egoveil.pipelines.local import Watcher, local_job
 from egoveil.transforms.cameras import Found, Skipped, find
-from egoveil.transforms.steps import Done, Request, keep_failure
+from egoveil.transforms.steps import Done, Request, keep_failures
 
 Place = str | os.PathLike[str]
 
@@ -50,7 +50,11 @@ def run(
     if workers is not None and workers < 1:
         raise UsageError("Give at least one worker.")
     given = [inputs] if isinstance(inputs, str | os.PathLike) else inputs
-    findings = find([os.fspath(place) for place in given], outside=storage.absolute(dataset))
+    places = [storage.absolute(place) for place in given]
+    root = storage.absolute(dataset)
+    # A dataset kept in an input folder is not input, unless the user names something in it.
+    named = any(f"{place}/".startswith(f"{root}/") for place in places)
+    findings = find(places, outside=None if named else root)
     if not findings.recordings:
         raise UsageError("No video was found. Give video files, or folders that hold them.")
     store = open_dataset(dataset, create=True)
@@ -63,24 +67,20 @@ def run(
     done = sorted((x for x in job.results if isinstance(x, Done)), key=lambda x: x.source)
     failed = sorted((x for x in job.results if isinstance(x, Failure)), key=lambda x: x.source)
     copies = len(findings.recordings) - len(job.results)
-    error = write_down(store, failed)
+    error = write_down(store, failed, places)
     return Summary(store.root, tuple(done), tuple(failed), copies, findings.skipped, error)
 
 
 def requests(
     dataset: Dataset, recordings: Sequence[Found], fill: Fill | None, workers: int
 ) -> list[Request]:
-    known = {
-        component.source.url: component.source
-        for record in dataset.records()
-        for component in record.recording.components
-    }
+    known = {file.url: file for record in dataset.records() for file in record.recording.files}
     sizes = [sum(entry.size_bytes for entry in found.videos) for found in recordings]
     total = max(sum(sizes), 1)
     return [
         Request(
             found,
-            {entry.url: known[entry.url] for entry in found.videos if entry.url in known},
+            {e.url: known[e.url] for e in found.videos + found.companions if e.url in known},
             None,
             fill,
             spread=max(math.ceil(workers * size / total), 1),
@@ -89,12 +89,11 @@ def requests(
     ]
 
 
-def write_down(dataset: Dataset, failed: Sequence[Failure]) -> str | None:
+def write_down(dataset: Dataset, failed: Sequence[Failure], searched: Sequence[str]) -> str | None:
     """Keep the failures and write the manifests. On a full disk the summary must still appear."""
     try:
         dataset.sweep()
-        for failure in failed:
-            keep_failure(dataset, failure)
+        keep_failures(dataset, failed, searched)
         write_manifests(dataset)
     except OSError as error:
         return explain(error)

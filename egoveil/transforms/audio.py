@@ -1,7 +1,7 @@
 """A recording's sound on the canonical clock, as long as its picture."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 import av
@@ -34,7 +34,8 @@ def decoded(
     """Pieces of one file's sound as (channels, samples), with their canonical times if known."""
     if component.audio is None:
         return
-    with open_source(component.source) as container:
+    source, offset_s = component.sound
+    with open_source(source) as container:
         stream = container.streams[component.audio.stream]
         assert isinstance(stream, AudioStream)
         frames = container.decode(stream)
@@ -43,7 +44,7 @@ def decoded(
             for frame in itertools.chain(alike, [None]):
                 tick()
                 for piece in resampler.resample(frame):
-                    time_s = None if piece.time is None else piece.time + component.offset_s
+                    time_s = None if piece.time is None else piece.time + offset_s
                     yield time_s, piece.to_ndarray()
 
 
@@ -73,23 +74,33 @@ def samples(recording: Recording, channels: int, rate_hz: int = RATE_HZ) -> Iter
     yield from silence(total)
 
 
-def encode_audio(recording: Recording, silenced: Sequence[Span], out: Path) -> None:
-    channels = channel_count(recording)
+def silencing(pieces: Iterable[Array], spans: Sequence[Span]) -> Iterator[Array]:
+    done = 0
+    for piece in pieces:
+        piece = np.nan_to_num(piece).clip(-1, 1)  # the encoder refuses what is not finite
+        for span in spans:
+            start, end = (n * SAMPLES_PER_FRAME - done for n in (span.start_frame, span.end_frame))
+            piece[:, max(start, 0) : max(end, 0)] = 0
+        done += piece.shape[1]
+        yield piece
+
+
+def encode_samples(pieces: Iterable[Array], channels: int, out: Path) -> None:
+    """`pieces` are float32 (channels, samples) at RATE_HZ."""
     layout = LAYOUTS[channels]
     with av.open(out, "w", "mp4", container_options={"fflags": "+bitexact"}) as container:
         stream = container.add_stream("aac", RATE_HZ, AAC, layout=layout)
-        stream.bit_rate = BITS_PER_CHANNEL * channels
+        stream.codec_context.bit_rate = BITS_PER_CHANNEL * channels
         done = 0
-        for piece in samples(recording, channels):
-            piece = np.nan_to_num(piece).clip(-1, 1)  # the encoder refuses what is not finite
-            for span in silenced:
-                start, end = (
-                    f * SAMPLES_PER_FRAME - done for f in (span.start_frame, span.end_frame)
-                )
-                piece[:, max(start, 0) : max(end, 0)] = 0
+        for piece in pieces:
             frame = av.AudioFrame.from_ndarray(np.ascontiguousarray(piece), "fltp", layout)
             frame.rate, frame.pts = RATE_HZ, done
             container.mux(stream.encode(frame))
             done += piece.shape[1]
             tick()
         container.mux(stream.encode())
+
+
+def encode_audio(recording: Recording, silenced: Sequence[Span], out: Path) -> None:
+    channels = channel_count(recording)
+    encode_samples(silencing(samples(recording, channels), silenced), channels, out)

@@ -1,8 +1,9 @@
 """From a decoder's frames to canonical pictures: upright, square pixels, 8-bit SDR BT.709."""
 
 import itertools
+import threading
 from collections.abc import Iterable, Iterator
-from fractions import Fraction
+from functools import lru_cache
 
 import av
 import cv2
@@ -29,7 +30,6 @@ class Converter:
 
     def __init__(self, track: VideoTrack) -> None:
         self._track = track
-        self._graphs: dict[tuple[object, ...], Graph] = {}
 
     def picture(self, frame: VideoFrame) -> Picture:
         if frame.colorspace == UNSPECIFIED or (frame.colorspace == RGB and not frame.format.is_rgb):
@@ -59,14 +59,12 @@ class Converter:
         )
 
     def _scaled(self, frame: VideoFrame) -> VideoFrame:
-        kind = (frame.format.name, frame.colorspace, frame.color_range, frame.color_trc)
-        if kind not in self._graphs:
-            options = "{}:{}:out_range=tv:out_color_matrix=bt709".format(*self._track.square_size)
-            if needs_mapping(frame):
-                options += ":out_transfer=bt709:out_primaries=bt709:intent=perceptual"
-            self._graphs[kind] = filter_chain(frame, ("scale", options), ("format", "yuv420p"))
-        self._graphs[kind].vpush(frame)
-        return self._graphs[kind].vpull()
+        options = "{}:{}:out_range=tv:out_color_matrix=bt709".format(*self._track.square_size)
+        if needs_mapping(frame):
+            options += ":out_transfer=bt709:out_primaries=bt709:intent=perceptual"
+        graph = scaler(frame_kind(frame), options, threading.get_ident())
+        graph.vpush(frame)
+        return graph.vpull()
 
     def _upright(self, pixels: Array, *, padded: bool) -> Array:
         height, width = pixels.shape
@@ -88,17 +86,22 @@ def pixels_of(plane: VideoPlane) -> Array:
     return rows[:, : plane.width]
 
 
-def filter_chain(first: VideoFrame, *filters: tuple[str, str]) -> Graph:
+def frame_kind(frame: VideoFrame) -> str:
+    """As FFmpeg's buffer filter wants to be told."""
+    size = f"video_size={frame.width}x{frame.height}:pix_fmt={frame.format.name}"
+    return f"{size}:colorspace={frame.colorspace}:range={frame.color_range}:time_base=1/90000"
+
+
+@lru_cache(maxsize=8)
+def scaler(kind: str, options: str, thread: int) -> Graph:
+    """Kept for the thread's next file, since tone mapping takes seconds to set up."""
+    return filter_chain(kind, ("scale", options), ("format", "yuv420p"))
+
+
+def filter_chain(kind: str, *filters: tuple[str, str]) -> Graph:
     graph = Graph()
     graph.threads = 1
-    source = graph.add(
-        "buffer",
-        video_size=f"{first.width}x{first.height}",
-        pix_fmt=first.format.name,
-        time_base=str(Fraction(first.time_base.numerator, first.time_base.denominator)),
-        colorspace=str(first.colorspace),
-        range=str(first.color_range),
-    )
+    source = graph.add("buffer", kind)
     nodes = [graph.add(name, options) for name, options in filters]
     graph.link_nodes(source, *nodes, graph.add("buffersink")).configure()
     return graph
@@ -109,7 +112,7 @@ def deinterlace(frames: Iterable[VideoFrame]) -> Iterator[VideoFrame]:
     graph, waiting = None, []
     for frame in itertools.chain(frames, [None]):
         if frame is not None:
-            graph = graph or filter_chain(frame, ("bwdif", "mode=send_frame"))
+            graph = graph or filter_chain(frame_kind(frame), ("bwdif", "mode=send_frame"))
             waiting.append(frame.pts)
         if graph is None:
             return

@@ -1,6 +1,7 @@
 """The canonical pictures of a recording, unmasked, for any range of frames."""
 
 import itertools
+from collections import deque
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from typing import Any
@@ -17,6 +18,7 @@ from egoveil.manifests.recording import Component, Recording
 from egoveil.progress import tick
 from egoveil.transforms.convert import Converter, deinterlace
 from egoveil.transforms.media import COPY_AGAIN, open_source
+from egoveil.transforms.probe import packet_time, timed_by_order
 from egoveil.transforms.timeline import Timeline
 
 DECODER_THREADS = 2
@@ -81,10 +83,13 @@ def source_frames(component: Component, timeline: Timeline, rows: Array) -> Iter
         stream.codec_context.options = {"err_detect": "explode"}
         stream.codec_context.thread_type = "AUTO"
         stream.codec_context.thread_count = DECODER_THREADS
-        packets = from_key_frame(
-            container, stream, timeline.key_pts[start], timeline.key_dts[start]
-        )
-        frames = checked(decode(stream, packets, None if track.interlaced else set(wanted)))
+        by_order = timed_by_order(container, stream)
+        key = timeline.key_pts[start], timeline.key_dts[start]
+        packets = from_key_frame(container, stream, *key, by_order)
+        if by_order:
+            frames = checked(decode_in_order(packets))
+        else:
+            frames = checked(decode(stream, packets, None if track.interlaced else set(wanted)))
         position = 0
         for frame in deinterlace(frames) if track.interlaced else frames:
             if frame.pts == wanted[position]:
@@ -109,8 +114,17 @@ def decode(
         yield from packet.decode()
 
 
+def decode_in_order(packets: Iterator[Packet[Any]]) -> Iterator[VideoFrame]:
+    times: deque[int | None] = deque()
+    for packet in packets:
+        times.append(packet.dts)
+        for frame in packet.decode():
+            frame.pts = times.popleft()
+            yield frame
+
+
 def from_key_frame(
-    container: InputContainer, stream: VideoStream, pts: int, dts: int
+    container: InputContainer, stream: VideoStream, pts: int, dts: int, by_order: bool
 ) -> Iterator[Packet[Any]]:
     """The packets from one key frame on. Formats without an index may seek past it at first."""
     for earlier_s in SEEK_EARLIER_S:
@@ -120,8 +134,7 @@ def from_key_frame(
         packets = container.demux(stream)
         for packet in packets:
             tick()
-            at = packet.dts if packet.pts is None else packet.pts
-            if at == pts and packet.is_keyframe:
+            if packet_time(packet, by_order) == pts and packet.is_keyframe:
                 return itertools.chain([packet], packets)
             if packet.dts is not None and packet.dts > pts:
                 break

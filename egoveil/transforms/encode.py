@@ -2,7 +2,7 @@
 
 import heapq
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from fractions import Fraction
@@ -53,10 +53,18 @@ def segments(num_frames: int) -> list[range]:
     return [range(start, min(start + SEGMENT_FRAMES, num_frames)) for start in starts]
 
 
-def encode(pictures: Iterable[Picture], width: int, height: int, out: Path) -> None:
+def encode(
+    pictures: Iterable[Picture],
+    width: int,
+    height: int,
+    out: Path,
+    codec: str = "libx264",
+    options: Mapping[str, str] = X264,
+) -> None:
     with av.open(out, "w", "mp4", container_options=MP4) as container:
-        stream = container.add_stream("libx264", FPS, X264)
-        stream.width, stream.height = width, height
+        stream = container.add_stream(codec, FPS, options)
+        assert isinstance(stream, av.VideoStream)
+        stream.codec_context.width, stream.codec_context.height = width, height
         stream.codec_context.sample_aspect_ratio = Fraction(1)
         for number, picture in enumerate(pictures):
             frame = av.VideoFrame.from_numpy_buffer(picture.data, "yuv420p")

@@ -1,5 +1,6 @@
 """Open media files so that they can make us open nothing else."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -25,6 +26,8 @@ def open_media(url: str) -> Iterator[InputContainer]:
                 file, "r", container_options={**SAFE, "fflags": "+genpts"}, buffer_size=BUFFER_BYTES
             )
         except (av.FFmpegError, OSError) as error:
+            if not isinstance(error, av.FFmpegError) and error.filename:
+                raise  # the storage failed, not the file
             file.seek(0)
             raise unreadable(url, file.read(12)) from error
         try:
@@ -44,10 +47,17 @@ def unreadable(url: str, start: bytes) -> RecordingError:
     return RecordingError(url, cause, "Give the video file itself, not a playlist or a link")
 
 
+def legible(url: str) -> str:
+    """The address as text that can be stored, even if the file's name is not."""
+    return os.fsencode(url).decode(errors="backslashreplace")
+
+
 def identify(entry: storage.Entry, known: Source | None = None) -> Source:
     """The file with its hash. It is read only if it may have changed since it was `known`."""
     if entry.refusal:
         raise RecordingError(entry.url, entry.refusal, "Put a readable copy in its place")
+    if legible(entry.url) != entry.url:
+        raise RecordingError(legible(entry.url), "its name is not valid UTF-8", "Rename it")
     if known and (known.size_bytes, known.stamp) == (entry.size_bytes, entry.stamp):
         return known
     try:

@@ -4,13 +4,14 @@ import array
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import Any
 
 import av
 import av.logging
 import numpy as np
 from av.container import InputContainer
 from av.sidedata.sidedata import Type
-from av.stream import Disposition
+from av.stream import Disposition, Stream
 from av.video import VideoStream
 
 from egoveil.deid.picture import Array
@@ -48,7 +49,7 @@ def probe(source: Source) -> Probe:
     url = source.url
     with open_media(url) as container:
         stream = main_video(url, container)
-        check_size(url, stream.width, stream.height)
+        check_size(url, stream.codec_context.width, stream.codec_context.height)
         video = describe_video(url, container, stream)
     with open_media(url) as container, demuxer_errors(container) as errors:
         audio, rows, last_duration_s = read_packets(url, container, video.stream)
@@ -137,45 +138,68 @@ def read_packets(
 ) -> tuple[AudioTrack | None, Array, float]:
     """The sound track, a row of pts, dts, key and hidden for each frame, and the last's length."""
     stream = container.streams[index]
-    sound = next((s for s in container.streams.audio if s.codec_context and s.channels), None)
     promised = len(stream.index_entries) if "mov" in container.format.name else 0
-    rows, audio = array.array("q"), None
-    last_pts, last_duration, ends = None, 0, dict.fromkeys(range(len(container.streams)), 0)
+    by_order = timed_by_order(container, stream)
+    rows, last_pts, last_duration = array.array("q"), None, 0
+    starts: dict[int, int] = {}
+    ends: dict[int, int] = {}
     for packet in container.demux():
         tick()
         if not packet.size:
             continue
-        pts = packet.pts if packet.pts is not None else packet.dts
-        if pts is not None and packet.stream_index in ends:
-            ends[packet.stream_index] = max(ends[packet.stream_index], pts + (packet.duration or 0))
-        if sound and not audio and packet.stream is sound and pts is not None:
-            start_s = float(
-                (pts if sound.start_time is None else sound.start_time) * sound.time_base
-            )
-            audio = AudioTrack(stream=sound.index, channels=sound.channels, start_s=start_s)
-        if packet.stream_index != index:
+        pts, number = packet_time(packet, by_order), packet.stream_index
+        if pts is not None:
+            starts.setdefault(number, pts)
+            ends[number] = max(ends.get(number, 0), pts + (packet.duration or 0))
+        if number != index:
             continue
-        if packet.is_corrupt:
+        # A transport stream also flags a clean join of two files. Its decoder will judge.
+        if packet.is_corrupt and container.format.name != "mpegts":
             raise RecordingError(url, "it is damaged or cut short", COPY_AGAIN)
         if pts is None:
             raise RecordingError(url, "its frames have no times", "Export it as MP4")
         if len(rows) == 4 * MOST_FRAMES:
             raise RecordingError(url, f"it has over {MOST_FRAMES:,} frames", "Split it")
-        dts = pts if packet.dts is None else packet.dts
-        rows.extend((pts, dts, packet.is_keyframe, packet.is_discard))
+        key = packet.is_keyframe and not (by_order and rows)
+        rows.extend((pts, pts if packet.dts is None else packet.dts, key, packet.is_discard))
         if not packet.is_discard and (last_pts is None or pts > last_pts):
             last_pts, last_duration = pts, packet.duration or 0
 
     if len(rows) < 4 * promised:
         cause = f"it is cut short: it holds {len(rows) // 4} of its {promised} frames"
         raise RecordingError(url, cause, COPY_AGAIN)
-    held_s = max(
-        float(end * container.streams[i].time_base) for i, end in ends.items() if end or i == index
-    )
+    held_s = max(float(ends.get(s.index, 0) * s.time_base) for s in container.streams)
     if held_s + CUT_SHORT_S < (stated_s := stated_length_s(container, index)):
         cause = f"it is cut short: it holds {held_s:.1f} of its {stated_s:.1f} s"
         raise RecordingError(url, cause, COPY_AGAIN)
-    return audio, np.array(rows, np.int64).reshape(-1, 4), float(last_duration * stream.time_base)
+    table = np.array(rows, np.int64).reshape(-1, 4)
+    return describe_audio(container, starts), table, float(last_duration * stream.time_base)
+
+
+def timed_by_order(container: InputContainer, stream: Stream) -> bool:
+    """AVI has no times for reordered frames: the nth frame shown takes the nth packet's.
+
+    That holds only when decoding starts at the first frame, so such a file has no other key frame.
+    """
+    reordered = isinstance(stream, VideoStream) and stream.codec_context.has_b_frames
+    return container.format.name == "avi" and reordered
+
+
+def packet_time(packet: av.Packet[Any], by_order: bool) -> int | None:
+    return packet.dts if by_order or packet.pts is None else packet.pts
+
+
+def describe_audio(container: InputContainer, first_pts: dict[int, int]) -> AudioTrack | None:
+    """The first sound track that holds anything."""
+    for stream in container.streams.audio:
+        if stream.index in first_pts and stream.codec_context and stream.codec_context.channels:
+            start = first_pts[stream.index] if stream.start_time is None else stream.start_time
+            return AudioTrack(
+                stream=stream.index,
+                channels=stream.codec_context.channels,
+                start_s=float(start * stream.time_base),
+            )
+    return None
 
 
 def stated_length_s(container: InputContainer, index: int) -> float:

@@ -1,5 +1,6 @@
 """The steps of `egoveil run`, as workers do them. Each may be repeated, or run twice at once."""
 
+import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -9,6 +10,7 @@ from egoveil.manifests.facts import Facts
 from egoveil.manifests.recording import Source
 from egoveil.manifests.records import Failure, Fill, Record
 from egoveil.transforms.cameras import Found
+from egoveil.transforms.media import legible
 from egoveil.transforms.plan import Job, Task, is_scanned, plan
 from egoveil.transforms.prepare import prepare, uid_of
 from egoveil.transforms.render import is_rendered, publish, render_audio
@@ -83,7 +85,6 @@ def finish(dataset: Dataset, job: Job) -> Done:
 
     already = is_rendered(dataset, dataset.change_record(uid, apply))
     record = publish(dataset, uid)
-    dataset.delete(failure_path(job.recording.source))
     assert record.render
     return Done(
         uid, job.recording.source, job.recording.num_frames, record.render.video_path, already
@@ -95,12 +96,20 @@ def failure(subject: Request | Job, error: str) -> Failure:
         source, camera = subject.recording.source, subject.recording.camera
         uid = subject.recording.video_uid
     else:
-        source, camera = subject.found.source, subject.found.camera
+        source, camera = legible(subject.found.source), subject.found.camera
         uid = uid_of([source])  # its content is unknown, or as empty as another's
     error = error if error.startswith(source) else f"{source}: {error}"
     facts = subject.facts or Facts()
     return Failure(video_uid=uid, source=source, camera=camera, error=error, facts=facts)
 
 
-def keep_failure(dataset: Dataset, failed: Failure) -> None:
-    dataset.write(failure_path(failed.source), failed.model_dump_json().encode())
+def keep_failures(dataset: Dataset, failed: Sequence[Failure], searched: Sequence[str]) -> None:
+    """Earlier failures in the places just searched have been repaired or removed, or are here."""
+    places = {place.rstrip("/") for place in searched}
+    again = {failure.source for failure in failed}
+    for old in list(dataset.failures()):
+        folders = itertools.accumulate(old.source.split("/"), "{}/{}".format)
+        if old.source not in again and not places.isdisjoint(folders):
+            dataset.delete(failure_path(old.source))
+    for failure in failed:
+        dataset.write(failure_path(failure.source), failure.model_dump_json().encode())

@@ -29,9 +29,10 @@ def model_name() -> str:
 
 
 class BuiltinDetector:
-    def __init__(self, model: Path = MODEL) -> None:
+    def __init__(self, model: Path = MODEL, full_size_up_to_px: int = FULL_SIZE_UP_TO_PX) -> None:
         import onnxruntime  # only those who detect pay for the import
 
+        self._full_size_up_to_px = full_size_up_to_px
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = 1  # there is a worker for each core
         options.log_severity_level = 3
@@ -39,7 +40,7 @@ class BuiltinDetector:
 
     def detect(self, picture: Picture) -> Array:
         size = np.array([picture.width, picture.height])
-        scale = min(max(FULL_SIZE_UP_TO_PX / size.max(), 0.5), 1.0)
+        scale = min(max(self._full_size_up_to_px / size.max(), 0.5), 1.0)
         yuv = picture.yuv(*np.ceil(size * scale).astype(int).tolist())
         found: list[Array] = []
         while True:

@@ -1,0 +1,65 @@
+"""Measure a model on the held-out photos, which are for choosing models and thresholds.
+
+python -m training.validate DATA MODEL.onnx
+"""
+
+import sys
+from pathlib import Path
+
+import cv2
+import numpy as np
+
+from egoveil.deid.detectors.builtin import BuiltinDetector
+from egoveil.deid.picture import Picture
+from training.photos import LABELS, Photo, read_sets
+
+# Large enough that the detector halves them, as it does 1080p.
+LONG_SIDE_PX = 1056
+SMALLEST_PX = {"face": 24, "plate": 40}
+FALSE_PER_PHOTO = (0.1, 0.5)
+
+
+def shared_area(found: np.ndarray, true: np.ndarray) -> np.ndarray:
+    low = np.maximum(found[:, None, :2], true[None, :, :2])
+    high = np.minimum(found[:, None, 2:4], true[None, :, 2:4])
+    return (high - low).clip(0).prod(axis=2)
+
+
+def judge(photo: Photo, rows: np.ndarray, label: int, scale: float) -> tuple[list, list]:
+    """The best score on each labelled box that counts, and the scores of the false boxes."""
+    true = photo.boxes[photo.boxes[:, 4] == label]
+    corners, found = true[:, :4] * scale, rows[rows[:, 5] == label]
+    sizes, areas = corners[:, 2:] - corners[:, :2], (found[:, 2:4] - found[:, :2]).prod(axis=1)
+    shared = shared_area(found, corners)
+    matches = shared / (areas[:, None] + sizes.prod(axis=1) - shared) > 0.3
+    counts = (true[:, 5] == 0) & (sizes.max(axis=1) >= SMALLEST_PX[LABELS[label]])
+    best = (matches * found[:, 4:5]).max(axis=0, initial=0)
+    return list(best[counts]), list(found[(shared < 0.2 * areas[:, None]).all(axis=1), 4])
+
+
+def main(data: Path, model: Path) -> None:
+    detector = BuiltinDetector(model, full_size_up_to_px=0)
+    for name, photos in read_sets(data).items():
+        results: dict[int, list] = {label: [] for label in range(len(LABELS))}
+        for photo in (photo for photo in photos if photo.held_out):
+            bgr = cv2.imread(str(photo.path))
+            scale = LONG_SIDE_PX / max(bgr.shape)
+            bgr = cv2.resize(bgr, None, fx=scale, fy=scale, interpolation=cv2.INTER_AREA)
+            rows = detector.detect(Picture.from_bgr(bgr))
+            for label, judged in results.items():
+                judged.append(judge(photo, rows, label, scale))
+        for label, judged in results.items():
+            hits, false = (np.concatenate(scores) for scores in zip(*judged, strict=True))
+            line = f"{name}, {LABELS[label]}: {(false > 0.4).sum() / len(judged):.2f} false a photo"
+            line += " above 0.4"
+            if name == f"{LABELS[label]}s":
+                ranked = np.append(np.sort(false)[::-1], np.zeros(len(judged)))
+                for allowed in FALSE_PER_PHOTO:
+                    cut = ranked[int(allowed * len(judged))]
+                    line += f"; recall {(hits > cut).mean():.3f} at {allowed} (score {cut:.2f})"
+                line += f" of {len(hits)}"
+            print(line)
+
+
+if __name__ == "__main__":
+    main(*map(Path, sys.argv[1:]))
