@@ -75,6 +75,7 @@ class Recording(Frozen):
     timeline_path: str
     reader: str = "video"  # the module in transforms/cameras that knows its files
     companions: tuple[Source, ...] = ()  # clocks, sensors, lens. No hash if it could not be read
+    zero_ns: int = 0  # the camera's own clock at canonical time 0, if its companions use one
     gaps: tuple[Span, ...] = ()  # where the camera gave no picture
     warnings: tuple[str, ...] = ()
 

@@ -46,7 +46,7 @@ class Timeline:
         sound = component.audio
         zero_s = min(file_s[0], sound.start_s if sound and not sound.source else np.inf)
         times_s = np.asarray(times_s, float) + zero_s
-        # From the frame on screen, and no further than the next: a file may hide a gap between them.
+        # From the frame on screen, and not past the next: a file may hide a gap between them.
         shown = (np.searchsorted(file_s, times_s + TIE_S, "right") - 1).clip(0)
         until_s = np.append(canonical_s[1:], np.inf)[shown]
         placed_s = np.minimum(canonical_s[shown] + times_s - file_s[shown], until_s)
