@@ -67,7 +67,11 @@ def seaweed(weed, folder):
     ports = free_ports(8)
     endpoint = f"http://127.0.0.1:{ports[0]}"
     with (folder / "log").open("w") as log, settings(endpoint):
-        server = subprocess.Popen(command(weed, folder, ports), stdout=log, stderr=log, cwd=folder)
+        # One volume for a new bucket: in its first 15 s the server waits before it adds another.
+        env = os.environ | {"WEED_MASTER_VOLUME_GROWTH_COPY_1": "1"}
+        server = subprocess.Popen(
+            command(weed, folder, ports), stdout=log, stderr=log, cwd=folder, env=env
+        )
         try:
             deadline = time.monotonic() + READY_WITHIN_S
             while not answers(ports[0]):
