@@ -1,0 +1,55 @@
+"""Keep what was withdrawn out of the dataset, also while work on it is under way."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+from egoveil.errors import EgoveilError
+from egoveil.manifests.dataset import Dataset, recording_path, work_path
+from egoveil.manifests.facts import Facts
+from egoveil.manifests.recording import Recording, Source
+from egoveil.manifests.withdrawals import read_withdrawals
+
+REFUSAL = "it was withdrawn, so it is left out. Delete your copy of it."
+
+
+class WithdrawnError(EgoveilError):
+    """No failure is kept for this: it would name the file and the participant."""
+
+    def __str__(self) -> str:
+        return REFUSAL
+
+
+def is_refusal(error: str) -> bool:
+    return error.endswith(REFUSAL)
+
+
+def erase_recording(dataset: Dataset, video_uid: str) -> None:
+    # The record goes first, so that nothing is served or rendered from half of the files.
+    for path in (recording_path(video_uid, "record.json"), recording_path(video_uid)):
+        dataset.erase(path)
+    dataset.erase(work_path(video_uid))
+
+
+def refuse_withdrawn(
+    dataset: Dataset, video_uid: str, sources: Iterable[Source], facts: Facts | None
+) -> None:
+    """If the content or its wearer was withdrawn, erase whatever is there of it, and raise."""
+    facts, hashes = facts or Facts(), [source.sha256 for source in sources]
+    if read_withdrawals(dataset).refuses(facts.site, facts.participant_id, video_uid, hashes):
+        erase_recording(dataset, video_uid)
+        raise WithdrawnError
+
+
+@contextmanager
+def unless_withdrawn(dataset: Dataset, recording: Recording, facts: Facts) -> Iterator[None]:
+    """For work that writes a recording's files.
+
+    A withdrawal is recorded before it erases. So either it finds what the work wrote, or the work
+    finds the withdrawal when it ends, and erases that itself.
+    """
+    sources = [component.source for component in recording.components]
+    refuse_withdrawn(dataset, recording.video_uid, sources, facts)
+    try:
+        yield
+    finally:
+        refuse_withdrawn(dataset, recording.video_uid, sources, facts)
