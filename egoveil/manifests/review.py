@@ -1,6 +1,7 @@
 """Where the review of a recording stands."""
 
 from egoveil.manifests.base import Frozen
+from egoveil.manifests.facts import Consent
 
 
 class Approval(Frozen):
@@ -11,6 +12,8 @@ class Approval(Frozen):
     source_sha256: tuple[str, ...]
     revision: str
     video_sha256: str
+    consent: Consent | None = None  # the terms that it was watched under
+    audio: bool = False
 
 
 class Review(Frozen):

@@ -1,0 +1,1 @@
+"""The web portal: accounts, review and progress."""
