@@ -13,6 +13,8 @@ import numpy as np
 LABELS = ("face", "plate")
 MODEL_LABELS = "model_labels.csv"
 HELD_OUT_ONE_IN = 16
+# WIDER FACE sets aside blurred and covered faces. From this size they are the hard cases to learn.
+HARD_FACE_PX = 20
 # WIDER FACE labels no plates. These events are full of them; elsewhere they are rare.
 EVENTS_WITH_CARS = re.compile(r"Traffic|Car_Accident|Car_Racing|peopledrivingcar|Raid|Rescue")
 
@@ -63,10 +65,12 @@ def read_sets(data: Path) -> dict[str, list[Photo]]:
 
 
 def load(photo: Photo, largest_useful_px: int = 110) -> tuple[Photo, np.ndarray]:
-    """The photo's pixels, shrunk with its boxes if even the small ones are larger than needed."""
+    """For training: the pixels, shrunk with the boxes if even the small ones are large."""
     picture = cv2.imread(str(photo.path))
     if picture is None:
         raise ValueError(f"{photo.path} is missing or is not a picture")
+    if "WIDER" in str(photo.path):
+        photo.boxes[photo.boxes[:, 3] - photo.boxes[:, 1] >= HARD_FACE_PX, 5] = 0
     wanted = photo.boxes[photo.boxes[:, 5] == 0]
     sizes = (wanted[:, 2:4] - wanted[:, :2]).max(axis=1)
     scale = largest_useful_px / np.percentile(sizes, 25) if len(sizes) else 1.0

@@ -22,7 +22,7 @@ SOURCES = (
 )
 # The long side of the object that a crop is centred on. The product halves 1080p, and finds
 # anything larger than these in a second, smaller picture.
-SIZES_PX = {FACE: (10, 64, 200), PLATE: (16, 90, 220)}
+SIZES_PX = {FACE: (11, 56, 200), PLATE: (16, 90, 220)}
 SMALLEST_PX = {FACE: 8, PLATE: 13}
 LEAST_VISIBLE = 0.35
 BGR_TO_YUV = np.array(

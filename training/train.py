@@ -1,6 +1,6 @@
 """Train the detector, resuming from RUN/checkpoint.pt if it is there.
 
-python -m training.train DATA RUN --steps 60000
+python -m training.train DATA RUN --steps 45000
 """
 
 import argparse
@@ -73,7 +73,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("run", type=Path)
-    parser.add_argument("--steps", type=int, default=60_000)
+    parser.add_argument("--steps", type=int, default=45_000)
     parser.add_argument("--batch", type=int, default=16)
     parser.add_argument("--rate", type=float, default=2e-3)
     parser.add_argument("--threads", type=int, default=1)
@@ -113,8 +113,8 @@ def main() -> None:
     rng = np.random.default_rng(first_step)
     history, started = [], time.monotonic()
     for step in range(first_step + 1, args.steps + 1):
-        # Level, then falling over the last 40%: a run can be lengthened until the fall begins.
-        share = min(step / WARM_UP_STEPS, 1, (args.steps - step + 1) / (0.4 * args.steps))
+        # Level, then falling over the second half: a run can be lengthened until the fall begins.
+        share = min(step / WARM_UP_STEPS, 1, (args.steps - step + 1) / (0.5 * args.steps))
         batch = zip(*(mosaic(rng, pools, shares) for _ in range(args.batch)), strict=True)
         score_loss, box_loss = losses(*(torch.from_numpy(np.stack(x)).to(device) for x in batch))
         (score_loss + 2 * box_loss).backward()

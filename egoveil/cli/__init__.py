@@ -43,5 +43,6 @@ def main() -> None:
     try:
         app(prog_name="egoveil")
     except (EgoveilError, OSError) as error:
-        complain(explain(error))
+        for line in explain(error).split("\n"):
+            complain(line)
         sys.exit(2 if isinstance(error, UsageError) else 1)

@@ -21,8 +21,10 @@ AHEAD = 32
 BEHIND = 40
 IDS_PER_FRAME = 1 << 16
 
-# A lone sighting with this score is masked. Weaker ones must recur.
-SURE_SCORE = 0.45
+# By label: a lone sighting with this score is masked. Weaker ones must recur. A mistake in a still
+# view recurs too, so only a chain's best few sightings count.
+SURE_SCORES = (0.5, 0.4)
+COUNTED_SIGHTINGS = 4
 # A box is carried its whole reach only for a chain with this many times the evidence needed.
 FULL_REACH_EVIDENCE = 3.0
 SHORTEST_REACH = 8
@@ -166,14 +168,16 @@ def link_distances(carried: Array, found: Array) -> Array:
 
 def evidence(sighting: Sighting) -> float:
     """For the chain through this sighting, as far as it is in view. From 1 it is masked."""
-    total = sighting.score**3
-    other = sighting.preceding
-    while other:
-        total, other = total + other.score**3, other.preceding
-    other = sighting.following
-    while other:
-        total, other = total + other.score**3, other.following
-    return total / SURE_SCORE**3
+    scores = [sighting.score]
+    earlier, later = sighting.preceding, sighting.following
+    while earlier:
+        scores.append(earlier.score)
+        earlier = earlier.preceding
+    while later:
+        scores.append(later.score)
+        later = later.following
+    best = sorted(scores)[-COUNTED_SIGHTINGS:]
+    return sum(score**3 for score in best) / SURE_SCORES[sighting.label] ** 3
 
 
 def forwards(sighting: Sighting, age: int) -> Array:

@@ -6,18 +6,16 @@ from egoveil.manifests.camera_columns import components_table
 from egoveil.manifests.dataset import Dataset
 from egoveil.manifests.groups import groups_table
 from egoveil.manifests.videos import videos_table
-from egoveil.progress import tick
+from egoveil.manifests.withdrawals import read_withdrawals
 
 VIDEOS = "manifests/videos.parquet"
 
 
 def derive(dataset: Dataset) -> dict[str, pa.Table]:
-    records = []
-    for record in dataset.records():
-        records.append(record)
-        tick()
+    withdrawn = set(read_withdrawals(dataset).video_uids)
+    records = [record for record in dataset.records() if record.video_uid not in withdrawn]
     return {
-        VIDEOS: videos_table(records, dataset.failures()),
+        VIDEOS: videos_table(records, dataset.failures(), withdrawn),
         "manifests/components.parquet": components_table(records),
         "manifests/groups.parquet": groups_table(dataset, records),
     }

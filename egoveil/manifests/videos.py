@@ -7,6 +7,7 @@ import pyarrow as pa
 
 from egoveil.manifests.base import FPS, column
 from egoveil.manifests.camera_columns import CAMERA_COLUMNS, SENSOR_ERROR, camera_row, sensor_error
+from egoveil.manifests.facts import Facts
 from egoveil.manifests.records import Failure, Record
 
 SCHEMA = pa.schema(
@@ -14,7 +15,7 @@ SCHEMA = pa.schema(
         column("video_uid", pa.string(), "derived from the content of the source files"),
         column("source", pa.string(), "the recording's first input file"),
         column("status", pa.string(), "failed, needs_review, approved or withdrawn"),
-        column("error", pa.string(), "why it failed, and the cure"),
+        column("error", pa.string(), "why it failed, or why its consent does not count"),
         column("camera", pa.string(), "which reader took it"),
         column("fps", pa.int32(), "always 30"),
         column("num_frames", pa.int64(), "length of the canonical video"),
@@ -28,10 +29,23 @@ SCHEMA = pa.schema(
         column("imu_path", pa.string(), "IMU samples, or null"),
         column("gaze_path", pa.string(), "gaze samples, or null"),
         column("detector", pa.string(), "name and hash of the model"),
+        column("site", pa.string(), "from the sheet"),
+        column("participant_id", pa.string(), "the wearer, within the site"),
+        column("consent", pa.string(), "masked, faces, none, or null if no row states one"),
+        column("audio_consent", pa.bool_(), "whether the sound may be released"),
+        column("scenario", pa.string(), "from the sheet"),
+        column("device", pa.string(), "from the sheet"),
+        column("group", pa.string(), "names the cameras of one scene, within the site"),
+        column("stereo", pa.bool_(), "whether two views lie side by side"),
+        column("recorded_on", pa.string(), "YYYY-MM-DD"),
         *CAMERA_COLUMNS,
         SENSOR_ERROR,
     ]
 )
+
+
+def facts_row(facts: Facts) -> dict[str, Any]:
+    return facts.model_dump(include=set(SCHEMA.names)) | {"audio_consent": facts.audio}
 
 
 def record_row(record: Record) -> dict[str, Any]:
@@ -48,6 +62,8 @@ def record_row(record: Record) -> dict[str, Any]:
         "height": recording.height,
         "detector": record.scan.detector,
         "sensor_error": sensor_error(record),
+        "error": record.facts.dispute,
+        **facts_row(record.facts),
         **camera_row(record),
     }
     if render := record.current_render:
@@ -57,14 +73,17 @@ def record_row(record: Record) -> dict[str, Any]:
 
 
 def failure_row(failure: Failure) -> dict[str, Any]:
-    return failure.model_dump(exclude={"facts"}) | {"status": "failed"}
+    return failure.model_dump(exclude={"facts"}) | facts_row(failure.facts) | {"status": "failed"}
 
 
-def videos_table(records: Iterable[Record], failures: Iterable[Failure]) -> pa.Table:
+def videos_table(
+    records: Iterable[Record], failures: Iterable[Failure], withdrawn: Iterable[str]
+) -> pa.Table:
     rows = {failure.video_uid: failure_row(failure) for failure in failures}
     for record in records:
         # A good result stands when a later attempt, with other settings, fails.
         if record.current_render or record.video_uid not in rows:
             rows[record.video_uid] = record_row(record)
-    ordered = sorted(rows.values(), key=lambda row: (row["source"], row["video_uid"]))
+    rows |= {uid: {"video_uid": uid, "status": "withdrawn"} for uid in withdrawn}
+    ordered = sorted(rows.values(), key=lambda row: (row.get("source", ""), row["video_uid"]))
     return pa.Table.from_pylist(ordered, SCHEMA)

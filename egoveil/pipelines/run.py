@@ -12,8 +12,12 @@ from egoveil.manifests.dataset import Dataset, open_dataset
 from egoveil.manifests.derive import write_manifests
 from egoveil.manifests.records import Failure, Fill
 from egoveil.pipelines.local import Watcher, local_job
-from egoveil.transforms.cameras import Found, Skipped, find
+from egoveil.pipelines.pool import Failed, Pool
+from egoveil.transforms.cameras import Skipped, find
+from egoveil.transforms.inputs import Inputs, uploaded, with_sheets
+from egoveil.transforms.offsets import match_group, unmeasured_groups
 from egoveil.transforms.steps import Done, Request, keep_failures
+from egoveil.transforms.withdrawn import is_refusal
 
 Place = str | os.PathLike[str]
 
@@ -21,15 +25,17 @@ Place = str | os.PathLike[str]
 @dataclass(frozen=True)
 class Summary:
     dataset: str
-    done: tuple[Done, ...]
-    failed: tuple[Failure, ...]
-    copies: int  # recordings with the same content as another
-    skipped: tuple[Skipped, ...]
-    manifest_error: str | None
+    done: tuple[Done, ...] = ()
+    failed: tuple[Failure, ...] = ()
+    copies: int = 0  # recordings with the same content as another
+    withdrawn: int = 0  # recordings that were left out for that reason
+    skipped: tuple[Skipped, ...] = ()
+    warnings: tuple[str, ...] = ()
+    manifest_error: str | None = None
 
     @property
     def ok(self) -> bool:
-        return not self.failed and not self.manifest_error
+        return not (self.failed or self.manifest_error or any(done.dispute for done in self.done))
 
 
 def run(
@@ -42,46 +48,75 @@ def run(
 ) -> Summary:
     """Process the recordings in these files and folders, doing only what the dataset lacks.
 
-    A recording that fails is listed in the summary, and the others go on. A wrong call raises
-    UsageError. `fill` defaults to what a recording had before, or else to soft.
+    With no inputs it takes what was uploaded. A recording that fails is listed in the summary, and
+    the others go on. A wrong call raises UsageError. `fill` defaults to what a recording had
+    before, or else to soft.
     """
     if fill is not None and fill not in get_args(Fill):
         raise UsageError(f"There is no fill {fill!r}. Choose soft or solid.")
     if workers is not None and workers < 1:
         raise UsageError("Give at least one worker.")
     given = [inputs] if isinstance(inputs, str | os.PathLike) else inputs
-    places = [storage.absolute(place) for place in given]
-    root = storage.absolute(dataset)
-    # A dataset kept in an input folder is not input, unless the user names something in it.
-    named = any(f"{place}/".startswith(f"{root}/") for place in places)
-    findings = find(places, outside=None if named else root)
-    if not findings.recordings:
-        raise UsageError("No video was found. Give video files, or folders that hold them.")
-    store = open_dataset(dataset, create=True)
+    store, found = gather_inputs([storage.absolute(place) for place in given], dataset)
+    if not found.recordings:
+        return Summary(store.root)
     store.sweep()
     with local_job(workers, ["egoveil.transforms.steps"], watch) as job:
         # Beam is slow to import, so that happens while the workers start.
         from egoveil.pipelines.run_graph import run_graph
 
-        run_graph(store, requests(store, findings.recordings, fill, job.pool.size), job.token)
+        run_graph(store, requests(store, found, fill, job.pool.size), job.token)
+        unmatched = match_groups(store, job.pool)
     done = sorted((x for x in job.results if isinstance(x, Done)), key=lambda x: x.source)
-    failed = sorted((x for x in job.results if isinstance(x, Failure)), key=lambda x: x.source)
-    copies = len(findings.recordings) - len(job.results)
-    error = write_down(store, failed, places)
-    return Summary(store.root, tuple(done), tuple(failed), copies, findings.skipped, error)
+    stopped = sorted((x for x in job.results if isinstance(x, Failure)), key=lambda x: x.source)
+    failed = [failure for failure in stopped if not is_refusal(failure.error)]
+    return Summary(
+        store.root,
+        tuple(done),
+        tuple(failed),
+        copies=len(found.recordings) - len(job.results),
+        withdrawn=len(stopped) - len(failed),
+        skipped=found.skipped,
+        warnings=(*(line for x in done for line in x.warnings), *unmatched, *found.warnings),
+        manifest_error=write_down(store, failed, found.searched),
+    )
 
 
-def requests(
-    dataset: Dataset, recordings: Sequence[Found], fill: Fill | None, workers: int
-) -> list[Request]:
-    known = {file.url: file for record in dataset.records() for file in record.recording.files}
+def gather_inputs(places: Sequence[str], dataset: Place) -> tuple[Dataset, Inputs]:
+    if not places:
+        store = open_dataset(dataset)
+        return store, uploaded(store)
+    root = storage.absolute(dataset)
+    # A dataset kept in an input folder is not input, unless the user names something in it.
+    named = any(f"{place}/".startswith(f"{root}/") for place in places)
+    found = with_sheets(find(places, outside=None if named else root), places)
+    if not found.recordings:
+        raise UsageError("No video was found. Give video files, or folders that hold them.")
+    return open_dataset(dataset, create=True), found
+
+
+def match_groups(dataset: Dataset, pool: Pool) -> list[str]:
+    """Find the offsets between cameras of one scene. Returns what could not be matched."""
+    groups = unmeasured_groups(dataset)
+    matching = {name: pool.submit(match_group, dataset, group) for name, group in groups.items()}
+    warnings = []
+    for name, future in matching.items():
+        result = future.result()
+        warnings += [f"Group {name}: {result.error}"] if isinstance(result, Failed) else result
+    return warnings
+
+
+def requests(dataset: Dataset, inputs: Inputs, fill: Fill | None, workers: int) -> list[Request]:
+    recordings = inputs.recordings
+    known = dict(inputs.known)
+    known |= {file.url: file for record in dataset.records() for file in record.recording.files}
     sizes = [sum(entry.size_bytes for entry in found.videos) for found in recordings]
     total = max(sum(sizes), 1)
     return [
         Request(
             found,
             {e.url: known[e.url] for e in found.videos + found.companions if e.url in known},
-            None,
+            inputs.facts.get(found.source),
             fill,
             spread=max(math.ceil(workers * size / total), 1),
         )

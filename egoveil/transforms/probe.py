@@ -1,6 +1,7 @@
 """Read a video file from end to end without decoding it: its tracks, and the time of each frame."""
 
 import array
+import itertools
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -45,17 +46,19 @@ class Probe:
         return self.pts * self.video.seconds_per_tick
 
 
-def probe(source: Source) -> Probe:
+def probe(source: Source, *, without_first_frame: bool = False) -> Probe:
+    skip = int(without_first_frame)
     url = source.url
     with open_media(url) as container:
         stream = main_video(url, container)
         check_size(url, stream.codec_context.width, stream.codec_context.height)
-        video = describe_video(url, container, stream)
+        video = describe_video(url, container, stream, skip)
     with open_media(url) as container, demuxer_errors(container) as errors:
         audio, rows, last_duration_s = read_packets(url, container, video.stream)
     if errors:
         raise RecordingError(url, f"it is damaged or cut short ({errors[0]})", COPY_AGAIN)
 
+    rows = rows[skip:]
     pts, dts, key, hidden = rows[np.argsort(rows[:, 0], kind="stable")].T
     keys = np.flatnonzero(key)
     # Frames before the first key frame cannot be decoded, and an edit list may hide others.
@@ -92,9 +95,12 @@ def check_size(url: str, width: int, height: int) -> None:
         raise RecordingError(url, f"it is {width}x{height}", f"Export it with sides of {limits}")
 
 
-def describe_video(url: str, container: InputContainer, stream: VideoStream) -> VideoTrack:
+def describe_video(
+    url: str, container: InputContainer, stream: VideoStream, skip: int
+) -> VideoTrack:
     stream.codec_context.thread_count = 1
-    frame = next(container.decode(stream), None)
+    packets = itertools.islice(container.demux(stream), skip, None)
+    frame = next((frame for packet in packets for frame in packet.decode()), None)
     if frame is None:
         raise RecordingError(url, "it holds no picture that can be shown", COPY_AGAIN)
     # The display matrix, applied to (x, y) with y downwards.

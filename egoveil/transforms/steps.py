@@ -2,20 +2,24 @@
 
 import itertools
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from egoveil.deid.detectors.builtin import model_name
+from egoveil.manifests.camera_columns import warnings_of
 from egoveil.manifests.dataset import Dataset, failure_path
-from egoveil.manifests.facts import Facts
+from egoveil.manifests.facts import Facts, agreed
 from egoveil.manifests.recording import Source
-from egoveil.manifests.records import Failure, Fill, Record
+from egoveil.manifests.records import Failure, Fill, Record, Scan
+from egoveil.manifests.withdrawals import read_withdrawals
 from egoveil.transforms.cameras import Found
-from egoveil.transforms.media import legible
+from egoveil.transforms.media import identify, legible
 from egoveil.transforms.plan import Job, Task, is_scanned, plan
 from egoveil.transforms.prepare import prepare, uid_of
 from egoveil.transforms.render import is_rendered, publish, render_audio
 from egoveil.transforms.revision import removed_spans
 from egoveil.transforms.scan import gather, scan
+from egoveil.transforms.sensors import place_sensors
+from egoveil.transforms.withdrawn import refuse_withdrawn, unless_withdrawn
 
 
 @dataclass(frozen=True)
@@ -31,6 +35,7 @@ class Request:
 class Planned:
     job: Job
     tasks: tuple[Task, ...]
+    stated: bool  # a sheet gave its facts
 
 
 @dataclass(frozen=True)
@@ -40,54 +45,85 @@ class Done:
     num_frames: int
     video_path: str
     already: bool  # nothing was missing
+    warnings: tuple[str, ...]
+    dispute: str | None  # why the consent in its sheet does not count
 
 
 def start(dataset: Dataset, request: Request) -> Planned:
-    recording = prepare(dataset, request.found, request.known)
+    # Hashed first, so that nothing of a withdrawn recording is written.
+    sources = [identify(entry, request.known.get(entry.url)) for entry in request.found.videos]
+    uid = uid_of(source.sha256 for source in sources)
+    refuse_withdrawn(dataset, uid, sources, request.facts)
+    try:
+        known = {**request.known, **{source.url: source for source in sources}}
+        recording = prepare(dataset, request.found, known)
+    finally:
+        refuse_withdrawn(dataset, uid, sources, request.facts)
     record = dataset.record(recording.video_uid)
     fill = request.fill or (record.fill if record else "soft")
     facts = request.facts or (record.facts if record else Facts())
     job = Job(recording, model_name(), fill, facts)
-    return Planned(job, tuple(plan(dataset, job, request.spread)))
+    return Planned(job, tuple(plan(dataset, job, request.spread)), request.facts is not None)
 
 
 def merge_copies(copies: Sequence[Planned]) -> Planned:
     """One plan for the same content found under several names."""
-    return min(copies, key=lambda planned: planned.job.recording.source)
+    first = min(copies, key=lambda planned: planned.job.recording.source)
+    rows = [planned.job.facts for planned in copies if planned.stated]
+    if not rows:
+        return first
+    job = replace(first.job, facts=agreed(rows))
+    return Planned(job, tuple(replace(task, job=job) for task in first.tasks), stated=True)
 
 
 def work(dataset: Dataset, task: Task) -> None:
     recording = task.job.recording
-    if task.segments:
-        scan(dataset, task.job, task.segments)
-    else:
-        render_audio(dataset, recording, removed_spans(task.job.facts, recording.num_frames))
+    with unless_withdrawn(dataset, recording, task.job.facts):
+        if task.segments:
+            scan(dataset, task.job, task.segments)
+        else:
+            render_audio(dataset, recording, removed_spans(task.job.facts, recording.num_frames))
+
+
+def whole_scan(dataset: Dataset, job: Job) -> Scan:
+    record = dataset.record(job.recording.video_uid)
+    if not is_scanned(dataset, job, record):
+        try:
+            return gather(dataset, job)
+        except FileNotFoundError:
+            # A job beside this one may have finished the recording, and cleared its pieces away.
+            record = dataset.record(job.recording.video_uid)
+            if not is_scanned(dataset, job, record):
+                raise
+    assert record
+    return record.scan
 
 
 def finish(dataset: Dataset, job: Job) -> Done:
-    uid = job.recording.video_uid
-    before = dataset.record(uid)
-    try:
-        scanned = (
-            before.scan if before and is_scanned(dataset, job, before) else gather(dataset, job)
+    recording = job.recording
+    with unless_withdrawn(dataset, recording, job.facts):
+        scanned, before = whole_scan(dataset, job), dataset.record(recording.video_uid)
+        placed = before.sensors if before else None
+        sensors = place_sensors(dataset, recording, scanned.motion_path, placed)
+        fresh = Record(
+            recording=recording, scan=scanned, fill=job.fill, sensors=sensors, facts=job.facts
         )
-    except FileNotFoundError:
-        # A job beside this one has finished the recording, and cleared its pieces away.
-        before = dataset.record(uid)
-        if before is None or not is_scanned(dataset, job, before):
-            raise
-        scanned = before.scan
 
-    def apply(record: Record | None) -> Record:
-        fresh = Record(recording=job.recording, scan=scanned, fill=job.fill, facts=job.facts)
-        kept = {"review": record.review, "render": record.render} if record else {}
-        return fresh.model_copy(update=kept)
+        def apply(record: Record | None) -> Record:
+            kept = {"review": record.review, "render": record.render} if record else {}
+            return fresh.model_copy(update=kept)
 
-    already = is_rendered(dataset, dataset.change_record(uid, apply))
-    record = publish(dataset, uid)
+        already = is_rendered(dataset, dataset.change_record(recording.video_uid, apply))
+        record = publish(dataset, recording.video_uid)
     assert record.render
     return Done(
-        uid, job.recording.source, job.recording.num_frames, record.render.video_path, already
+        recording.video_uid,
+        recording.source,
+        recording.num_frames,
+        record.render.video_path,
+        already,
+        warnings_of(record),
+        job.facts.dispute,
     )
 
 
@@ -111,5 +147,9 @@ def keep_failures(dataset: Dataset, failed: Sequence[Failure], searched: Sequenc
         folders = itertools.accumulate(old.source.split("/"), "{}/{}".format)
         if old.source not in again and not places.isdisjoint(folders):
             dataset.delete(failure_path(old.source))
+    withdrawals = read_withdrawals(dataset)
     for failure in failed:
-        dataset.write(failure_path(failure.source), failure.model_dump_json().encode())
+        if not withdrawals.refuses(
+            failure.facts.site, failure.facts.participant_id, failure.video_uid
+        ):
+            dataset.write(failure_path(failure.source), failure.model_dump_json().encode())

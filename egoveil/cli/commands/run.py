@@ -1,3 +1,4 @@
+import shlex
 import time
 from typing import Annotated, Literal
 
@@ -11,8 +12,11 @@ app = typer.Typer()
 
 @app.command(epilog="Example: egoveil run /media/card --dataset study")
 def run(
-    inputs: Annotated[list[str], typer.Argument(help="Video files, or folders to search.")],
     dataset: DatasetOption,
+    inputs: Annotated[
+        list[str] | None,
+        typer.Argument(help="Files, folders or s3:// prefixes. With none: what was uploaded."),
+    ] = None,
     fill: Annotated[
         Literal["soft", "solid"] | None,
         typer.Option(help="How masks look: soft unless a recording was solid before."),
@@ -29,8 +33,12 @@ def run(
     from egoveil.pipelines import run as job
 
     with watching("Masking") as watch:
-        summary = job.run(inputs, dataset, fill=fill, workers=workers, watch=watch)
+        summary = job.run(inputs or [], dataset, fill=fill, workers=workers, watch=watch)
+    if not (summary.done or summary.failed or summary.withdrawn):
+        say("Nothing has been uploaded yet. Give files or folders, or wait for an upload.")
+        return
     report(summary, time.monotonic() - started)
     if len(summary.done) == 1:
         say(f"Video: {summary.dataset}/{summary.done[0].video_path}")
-    say("Next: watch the masked video before you share it. No detector finds everything.")
+    review = shlex.join(["egoveil", "serve", "--dataset", dataset])
+    say(f"Next: review the masks, since no detector finds everything: {review}")

@@ -13,7 +13,8 @@ from egoveil.deid.picture import BLACK, Array, Picture, shrink
 MODEL = Path(__file__).with_name("builtin.onnx")
 STRIDE_PX = 8
 SIDE_MULTIPLE_PX = 32
-WEAKEST_SCORE = 0.15
+WEAKEST_SCORE = 0.12
+OVERLAP = 0.35  # intersection over union, from which two boxes are one object
 # The model finds faces from 12 px, so half size serves for faces from 24 px. Pictures up to this
 # long are cheap enough to search as they are.
 FULL_SIZE_UP_TO_PX = 960
@@ -21,6 +22,12 @@ FULL_SIZE_UP_TO_PX = 960
 LARGEST_PX = 160
 LEVEL_RATIO = 4
 SMALLEST_IN_COPY_PX = 24
+# A doubtful face is judged again, mirrored and at the size that the model knows best. That more
+# than halves the false faces at the same recall. Plates gain nothing from it.
+FACE = LABELS.index("face")
+DOUBTFUL_BELOW = 0.6
+CLOSE_UP_PX, FACE_IN_CLOSE_UP_PX = 128, 44
+MOST_CLOSE_UPS = 12
 
 
 @cache
@@ -41,38 +48,58 @@ class BuiltinDetector:
     def detect(self, picture: Picture) -> Array:
         size = np.array([picture.width, picture.height])
         scale = min(max(self._full_size_up_to_px / size.max(), 0.5), 1.0)
-        yuv = picture.yuv(*np.ceil(size * scale).astype(int).tolist())
+        levels = [picture.yuv(*np.ceil(size * scale).astype(int).tolist())]
+        while min(shape := levels[-1].shape[:2]) > LARGEST_PX:
+            levels.append(shrink(levels[-1], shape[1] // LEVEL_RATIO, shape[0] // LEVEL_RATIO))
         found: list[Array] = []
-        while True:
+        for yuv in levels:
             rows = self.search(yuv)
             if found:
                 rows = rows[(rows[:, 2:4] - rows[:, :2]).max(axis=1) >= SMALLEST_IN_COPY_PX]
             rows[:, :4] *= np.tile(size / yuv.shape[1::-1], 2)
             found.append(rows)
-            if min(yuv.shape[:2]) <= LARGEST_PX:
-                return strongest(np.vstack(found))
-            yuv = shrink(yuv, yuv.shape[1] // LEVEL_RATIO, yuv.shape[0] // LEVEL_RATIO)
+        rows = strongest(np.vstack(found))
+
+        doubtful = np.flatnonzero((rows[:, 5] == FACE) & (rows[:, 4] < DOUBTFUL_BELOW))
+        for index in doubtful[:MOST_CLOSE_UPS]:
+            mirrored = cv2.flip(close_up(picture, levels, rows[index, :4]), 1)
+            ((scores,),) = self._session.run(["scores"], {"yuv": mirrored[None]})
+            middle = slice(len(scores) // 2 - 1, len(scores) // 2 + 1)
+            rows[index, 4] = (rows[index, 4] + scores[middle, middle, FACE].max()) / 2
+        return rows[rows[:, 4] >= WEAKEST_SCORE]
 
     def search(self, yuv: Array) -> Array:
         """One pass of the model over an interleaved YUV picture."""
         below, right = (-side % SIDE_MULTIPLE_PX for side in yuv.shape[:2])
         padded = cv2.copyMakeBorder(yuv, 0, below, 0, right, cv2.BORDER_CONSTANT, value=BLACK)
         (scores,), (sides,) = self._session.run(None, {"yuv": padded[None]})
-        rows = []
-        for label in range(len(LABELS)):
-            heat = np.ascontiguousarray(scores[..., label])
-            ys, xs = np.nonzero(
-                (heat >= WEAKEST_SCORE) & (heat == cv2.dilate(heat, np.ones((3, 3))))
-            )
-            reach = np.exp(sides[ys, xs, 4 * label : 4 * label + 4]) * (-1, -1, 1, 1)
-            corners = (np.column_stack([xs, ys, xs, ys]) + 0.5 + reach) * STRIDE_PX
-            rows.append(np.column_stack([corners, heat[ys, xs], np.full(len(xs), label)]))
-        return np.vstack(rows)
+        # Every cell speaks, not only the peaks: a face close to a clearer one has no peak.
+        ys, xs, labels = np.nonzero(scores >= WEAKEST_SCORE)
+        reach = np.exp(sides.reshape(*scores.shape, 4)[ys, xs, labels]) * (-1, -1, 1, 1)
+        corners = (np.column_stack([xs, ys, xs, ys]) + 0.5 + reach) * STRIDE_PX
+        return np.column_stack([corners, scores[ys, xs, labels], labels])
+
+
+def close_up(picture: Picture, levels: list[Array], box: Array) -> Array:
+    """The box with its surroundings, cut from the smallest copy that has detail enough."""
+    centre = (box[:2] + box[2:]) / 2
+    side_px = (box[2:] - box[:2]).max() * CLOSE_UP_PX / FACE_IN_CLOSE_UP_PX
+
+    def cut(pixels: Array) -> Array:
+        scale = pixels.shape[1] / picture.width
+        side = max(round(side_px * scale), 8)
+        part = cv2.getRectSubPix(pixels, (side, side), (centre * scale - 0.5).tolist())
+        return shrink(part, CLOSE_UP_PX, CLOSE_UP_PX)
+
+    for yuv in reversed(levels):
+        if side_px * yuv.shape[1] / picture.width >= CLOSE_UP_PX:
+            return cut(yuv)
+    return cv2.merge([cut(plane) for plane in picture.planes])
 
 
 def strongest(rows: Array) -> Array:
-    """Of boxes with one label that overlap, the one with the best score."""
+    """Of boxes with one label that overlap, the one with the best score. Best first."""
     boxes = np.hstack([rows[:, :2], rows[:, 2:4] - rows[:, :2]]).tolist()
     labels = rows[:, 5].astype(int).tolist()
-    kept = cv2.dnn.NMSBoxesBatched(boxes, rows[:, 4].tolist(), labels, 0.0, 0.4)
+    kept = cv2.dnn.NMSBoxesBatched(boxes, rows[:, 4].tolist(), labels, 0.0, OVERLAP)
     return rows[np.array(kept, int)]
