@@ -50,7 +50,8 @@ def in_order(footage: Footage, blocks: Iterable[Block], limits: Array) -> Iterat
     waiting: list[Array] = []
     for block in blocks:
         timely = (block.rows[:, 0] >= given_s) & (block.rows[:, 0] <= latest_s)
-        possible = ~(np.abs(block.rows[:, 1:]) > limits).any(axis=1)
+        sizes = np.abs(block.rows[:, 1:])
+        possible = ~((sizes > limits).any(axis=1) | np.isnan(sizes).all(axis=1))
         left_out[block.url, "timestamp"] += int((~timely).sum())
         left_out[block.url, "value"] += int((timely & ~possible).sum())
         waiting.append(block.rows[timely & possible])

@@ -25,11 +25,12 @@ LAGS_S = np.linspace(-REACH_S, REACH_S, round(4 * REACH_S * FPS) + 1)
 GRID_HZ = 480
 LONGEST_STEP_S = 0.2  # a longer step of the picture or the gyro is a gap
 # Slow pans match at any offset, and survive stabilisation. Only quicker movement is compared.
-SLOW_FRAMES = 15
+SLOW_FRAMES = 21
 LEAST_CONFIDENCE = 0.5
 # Even a fisheye shifts its picture by over a third of its length for each radian. A picture that
 # moves much less than its camera was stabilised, and follows it late or not at all.
 LEAST_GAIN = 0.25
+WILD = 0.03  # picture lengths
 STILL_RAD = 2e-4  # in a frame
 
 
@@ -65,32 +66,45 @@ def turns(gyro: Array, edges_s: Array) -> tuple[Array, Array]:
     return steps[:3].swapaxes(0, 1), steps[3] > np.diff(edges_s) - 2 / GRID_HZ
 
 
-def estimate(gyro: Array, edges_s: Array, motion: Array) -> Estimate | None:
-    """`motion` has rows of shifts and roll between the times `edges_s`, in picture lengths.
+def is_wild(motion: Array) -> Array:
+    """A lone step far from its neighbours is a cut or a misreading, and would outweigh the rest."""
+    around = np.median([np.roll(motion, by, axis=1) for by in (-1, 0, 1)], axis=0)
+    apart = np.abs(motion - around).max(axis=0)
+    return apart > max(WILD, 8 * np.median(apart))
+
+
+def fit_at_each_lag(gyro: Array, edges_s: Array, motion: Array) -> tuple[Array, Array]:
+    """The share of the picture's motion that the gyro explains, and the picture's gain.
 
     The map from turn to motion is fitted, so neither the lens nor the mounting need be known.
     """
     turned, covered = turns(gyro, edges_s)
-    usable = covered & (np.diff(edges_s) <= LONGEST_STEP_S)
-    # A cut or a failed measurement must not outweigh the rest.
-    bound = 2 * np.quantile(np.abs(motion), 0.98)
+    usable = covered & ~is_wild(motion) & (np.diff(edges_s) <= LONGEST_STEP_S)
     x = quick_part(turned, usable[:, None])
-    y = quick_part(motion.clip(-bound, bound).astype(np.float32), usable[:, None])
+    y = quick_part(motion.astype(np.float32), usable[:, None])
     xx, xy = (x @ other.swapaxes(1, 2) for other in (x, y))
     counts = usable.sum(axis=1)
     stillness = np.eye(3) * STILL_RAD**2 * counts.clip(1)[:, None, None]
     gains = np.linalg.solve(xx + stillness, xy)
-    explained = (gains * xy).sum(axis=(1, 2)) / (np.square(y).sum(axis=(1, 2)) + 1e-12)
+    fitted = (gains * xy).sum(axis=(1, 2)).clip(0)
+    explained = fitted / (np.square(y).sum(axis=(1, 2)) + 1e-12)
     explained[counts < max(FEWEST_FRAMES, 0.6 * counts.max())] = 0
+    busiest = np.linalg.eigvalsh(xx + stillness)[:, -1]
+    return explained, np.sqrt(fitted / busiest)
 
+
+def estimate(gyro: Array, edges_s: Array, motion: Array) -> Estimate | None:
+    """`motion` has rows of shifts and roll between the times `edges_s`, in picture lengths."""
+    explained, gain = fit_at_each_lag(gyro, edges_s, motion)
     best = int(explained.argmax())
     if best in (0, len(LAGS_S) - 1) or not explained[best - 1 : best + 2].all():
         return None
-    if (gains[best] * xy[best]).sum() < LEAST_GAIN**2 * strongest(xx[best]):
+    if gain[best] < LEAST_GAIN:
         return None
     # Walking repeats itself, and then another offset fits as well.
     inner = explained[1:-1]
     peaks = np.flatnonzero((inner >= explained[:-2]) & (inner >= explained[2:])) + 1
+    peaks = np.append(peaks, len(LAGS_S) // 2)  # and to be flagged, it must beat no offset at all
     rival = explained[peaks[np.abs(LAGS_S[peaks] - LAGS_S[best]) > FLAG_S]].max(initial=0)
     before, peak, after = explained[best - 1 : best + 2]
     between = (before - after) / (2 * (before - 2 * peak + after) - 1e-12)
@@ -98,11 +112,6 @@ def estimate(gyro: Array, edges_s: Array, motion: Array) -> Estimate | None:
     # The share of what the next best offset leaves unexplained that this one explains.
     confidence = (peak - rival) / (1 - rival + 0.02)
     return Estimate(float(edges_s.mean()), float(offset_s), float(confidence))
-
-
-def strongest(scatter: Array) -> float:
-    """The turning about the busiest axis: the picture must answer for that much at least."""
-    return float(np.linalg.eigvalsh(scatter)[-1])
 
 
 def stretches(

@@ -150,6 +150,18 @@ def span_of(start_s: float, end_s: float, num_frames: int, reason: str) -> Span:
     return Span(start_frame=start_frame, end_frame=end_frame, reason=reason)
 
 
+def with_held_frames(span: Span, gaps: Sequence[Span]) -> Span:
+    """The span, grown over the part of any gap that goes on showing one of its pictures."""
+    start, end = span.start_frame, span.end_frame
+    for gap in gaps:
+        middle = (gap.start_frame + gap.end_frame) // 2 if gap.start_frame else 0
+        if span.start_frame <= gap.start_frame <= span.end_frame and gap.start_frame:
+            end = max(end, middle + 1)
+        if span.start_frame <= gap.end_frame < span.end_frame:
+            start = min(start, max(middle - 1, 0))
+    return Span(start_frame=start, end_frame=end, reason=span.reason)
+
+
 def inside(spans: Sequence[Span], times_s: Array) -> Array:
     """Which canonical times fall in any of the spans."""
     within = np.zeros(len(times_s), bool)

@@ -2,12 +2,13 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
+from egoveil.manifests.recording import Source
 from egoveil.storage import Entry
 from egoveil.transforms.cameras.gpmf_track import has_telemetry, read_imu
 from egoveil.transforms.cameras.names import Barred, Folder, Found, Skipped, missing, named, split
-from egoveil.transforms.cameras.reader import Camera
+from egoveil.transforms.cameras.reader import Camera, Placement, one_after_another
 
 CHAPTER = r"(G[HXSPFB])(\d\d|[A-Z]{2})(\d{4})\.(?:mp4|360)|(GOPR)()(\d{4})\.mp4"
 SIDECAR = r".*\.(?:lrv|thm)|GL(?:\d\d|[A-Z]{2})\d{4}\.mp4"
@@ -98,8 +99,13 @@ def claim(folders: Sequence[Folder]) -> Iterator[Found | Skipped]:
     yield from (in_order(series, chapters) for series, chapters in recordings)
 
 
-def is_spherical(url: str) -> bool:
-    return bool(named(r".*\.360", url))
+def place(videos: Sequence[Source], companions: Sequence[Source]) -> Placement:
+    placed = one_after_another(videos, companions)
+    if named(r".*\.360", videos[0].url):
+        cause = "only its first track, the strip to the left, front and right, is kept"
+        cure = "For another view, export it from GoPro's software"
+        return replace(placed, warnings=(f"{videos[0].url}: {cause}. {cure}.",))
+    return placed
 
 
-CAMERA = Camera("gopro", CHAPTER, claim, recognises=has_telemetry, imu=read_imu)
+CAMERA = Camera("gopro", CHAPTER, claim, place, recognises=has_telemetry, imu=read_imu)

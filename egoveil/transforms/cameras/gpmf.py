@@ -18,7 +18,7 @@ SIGNED = {"b": "i1", "s": "i2", "l": "i4", "j": "i8"}  # in capitals they are un
 NUMBERS = {ord(letter): np.dtype(f">{kind}") for letter, kind in SIGNED.items()}
 NUMBERS |= {ord(letter.upper()): np.dtype(f">u{kind[1]}") for letter, kind in SIGNED.items()}
 NUMBERS |= {ord("f"): np.dtype(">f4"), ord("d"): np.dtype(">f8")}
-CAMERA_ID = 1  # a drone or a Bluetooth sensor has another
+CAMERA_ID = b"\0\0\0\1"  # a drone or a Bluetooth sensor has another
 Item = tuple[int, int, int, int]  # type, bytes in a sample, samples, where they start
 
 
@@ -106,18 +106,22 @@ def read_stream(data: bytes, item: Item, model: bytes) -> Iterator[tuple[bytes, 
             yield key, Stream(count, total, stamp_us / 1e6, values)
 
 
+def is_camera(data: bytes, device: Item) -> bool:
+    ids = (text(data, item) for key, item in inner(data, device) if key == b"DVID")
+    return next(ids, CAMERA_ID) == CAMERA_ID
+
+
 def parse(payload: bytes) -> dict[bytes, Stream]:
     """The camera's own streams in one payload. Other keys, known or not, are passed over."""
-    devices = [item for key, item in items(payload, 0, len(payload)) if key == b"DEVC"]
+    listed = (item for key, item in items(payload, 0, len(payload)) if key == b"DEVC")
+    devices = [device for device in listed if is_camera(payload, device)]
     if not devices:
-        raise Damaged("it holds no device")
+        raise Damaged("it holds nothing of the camera's")
     streams: dict[bytes, Stream] = {}
     for device in devices:
         model = b""
         for key, item in inner(payload, device):
             _, size, count, start = item
-            if key == b"DVID" and int.from_bytes(payload[start : start + 4]) != CAMERA_ID:
-                break
             if key == b"DVNM":
                 model = text(payload, item)
             elif key == b"STRM" and WANTED.search(payload, start, start + size * count):

@@ -11,6 +11,7 @@ from av.stream import Discard
 from av.stream import Stream as Track
 
 from egoveil.deid.picture import Array
+from egoveil.manifests.recording import Recording
 from egoveil.progress import tick
 from egoveil.transforms.cameras import gpmf
 from egoveil.transforms.cameras.gpmf_clock import Heads, is_time_lapse, speedup_of, timing_of
@@ -19,6 +20,7 @@ from egoveil.transforms.media import open_media, open_source
 
 PAYLOADS_AT_ONCE = 32
 USUAL_LENGTH_S = 1.001
+EARLY_S = 2.0  # the track may end a payload before the picture
 ROW_BYTES = 12
 NAMES = {gpmf.ACCL: "accelerometer", gpmf.GYRO: "gyro"}
 
@@ -150,21 +152,28 @@ def gather(footage: Footage, sensors: dict[bytes, Sensor]) -> list[range]:
     return chapters
 
 
-def report_flaws(footage: Footage, name: str, sensor: Timed, chapters: list[range]) -> None:
+def flaws(
+    recording: Recording, name: str, sensor: Timed, chapters: list[range]
+) -> Iterator[tuple[str, str]]:
+    """The file and the cause, for whatever is wrong with payloads that could be parsed."""
     heads = sensor.heads
     lost = np.append(False, np.diff(heads.first) != heads.count[:-1])
     lost &= np.append(False, np.diff(heads.chapter) == 0)
-    flaws = {f"its telemetry has lost {name} samples": lost}
+    causes = {f"its telemetry has lost {name} samples": lost}
     if sensor.timing:
-        flaws[f"its {name} has an impossible timestamp"] = sensor.timing.impossible
-    for chapter, component in enumerate(footage.recording.components):
+        causes[f"its {name} has an impossible timestamp"] = sensor.timing.impossible
+    for chapter, component in enumerate(recording.components):
         own, numbers = heads.chapter == chapter, chapters[chapter]
         # The last payload may be too short to hold a sample.
-        if len(numbers) > 1 and not {numbers[0], numbers[-2]} <= set(heads.payload[own]):
-            footage.report(component.source.url, f"its {name} stops short of the picture")
-        for cause, where in flaws.items():
+        ends = {*numbers[:-1][:1], *numbers[:-1][-1:]}
+        early = (
+            own.any() and (heads.start_s + heads.length_s)[own].max() < component.end_s - EARLY_S
+        )
+        if early or not ends <= set(heads.payload[own]):
+            yield component.source.url, f"its {name} is missing at the start or the end"
+        for cause, where in causes.items():
             if len(at_s := heads.start_s[own & where] - component.start_s):
-                footage.report(component.source.url, f"{cause} near {at_s[0]:.1f} s")
+                yield component.source.url, f"{cause} near {at_s[0]:.1f} s"
 
 
 def read_imu(footage: Footage) -> Iterator[Block]:
@@ -178,9 +187,12 @@ def read_imu(footage: Footage) -> Iterator[Block]:
             return
         if is_time_lapse(heads):
             footage.time_lapse, footage.speedup = True, speedup_of(heads)
+        damaged = tuple(footage.errors)
         for key, sensor in timed.items():
-            if not footage.errors:  # one cause is enough: damage also loses samples
-                report_flaws(footage, NAMES[key], sensor, chapters)
+            for url, cause in flaws(footage.recording, NAMES[key], sensor, chapters):
+                # One cause is enough: damage also loses samples.
+                if not any(error.startswith(url) for error in damaged):
+                    footage.report(url, cause)
         for component, numbers in zip(footage.recording.components, chapters, strict=True):
             for start in numbers[::PAYLOADS_AT_ONCE]:
                 stop = min(start + PAYLOADS_AT_ONCE, numbers.stop)

@@ -36,7 +36,7 @@ CALIBRATION = np.dtype([("", "V7"), ("matrix", "<f8", (3, 3)), ("distortion", "<
 def sensor_files(folder: Folder) -> list[Entry]:
     """A part's `extimu` repeats its `imu`, and is needed only without it."""
     packed = folder.matching(r"imu ps(\d+)\.raw")
-    have = "|".join(match[1] for match, entry in packed if entry.size_bytes)
+    have = "|".join(match[1] for match, entry in packed if entry.size_bytes or entry.refusal)
     imu = rf"imu ps(?:{have})\.(?:raw|time|time_aux)|extimu ps(?!(?:{have})\.)\d+\.raw"
     rest = [entry for entry in folder.all(r"imu ps\d+\.time") if not named(imu, entry.url)]
     return folder.all(rf"{imu}|imu\.dtype|calibration\.bin") + rest + pupil.gaze_files(folder)

@@ -53,25 +53,28 @@ def read_columns(
 
     def skip(row: Any) -> str:
         nonlocal unread
-        unread += 1
+        unread += bool(row.text.strip(f"{separator} "))
         return "skip"
 
+    options = (
+        pyarrow.csv.ReadOptions(
+            use_threads=False,
+            block_size=8 * BLOCK_BYTES,
+            column_names=list(map(str, range(len(names)))),
+        ),
+        pyarrow.csv.ParseOptions(delimiter=separator, invalid_row_handler=skip),
+        pyarrow.csv.ConvertOptions(
+            include_columns=chosen,
+            column_types=dict.fromkeys(chosen, pa.string()),
+            null_values=[""],
+            strings_can_be_null=True,
+        ),
+    )
     # Whole lines are cut here: Arrow's own streaming reads far ahead, on other threads.
     while block := file.read(BLOCK_BYTES) + file.readline(BLOCK_BYTES):
         tick()
-        table = pyarrow.csv.read_csv(
-            pa.py_buffer(block.decode("ascii", "replace").encode()),
-            pyarrow.csv.ReadOptions(
-                False, 8 * BLOCK_BYTES, column_names=[*map(str, range(len(names)))]
-            ),
-            pyarrow.csv.ParseOptions(separator, invalid_row_handler=skip),
-            pyarrow.csv.ConvertOptions(
-                include_columns=chosen,
-                column_types=dict.fromkeys(chosen, pa.string()),
-                null_values=[""],
-                strings_can_be_null=True,
-            ),
-        )
+        text = block.decode("ascii", "replace").encode()
+        table = pyarrow.csv.read_csv(pa.py_buffer(text), *options)
         cells = [column.combine_chunks() for column in table.columns]
         parsed = [
             as_numbers(c, whole=name.endswith("[ns]"))

@@ -1,5 +1,6 @@
 """The interface that every camera's reader fills in, and what a reader is handed."""
 
+import csv
 import struct
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -23,7 +24,15 @@ BLOCK_ROWS = 1 << 15
 LARGEST_NOTE_BYTES = 1 << 20
 NOTHING = "(?!)"
 # What parsers raise when bytes are not what they should be.
-MISREAD = (ValueError, TypeError, LookupError, ArithmeticError, RecursionError, struct.error)
+MISREAD = (
+    ValueError,
+    TypeError,
+    LookupError,
+    ArithmeticError,
+    RecursionError,
+    struct.error,
+    csv.Error,
+)
 
 
 class Damaged(ValueError):
