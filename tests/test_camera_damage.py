@@ -15,11 +15,13 @@ from tests import made_cameras as made
 from tests.made_cameras import INVISIBLE_SCENE, NEON_SCENE, place
 from tests.tools import egoveil
 
+MUTATIONS = int(os.environ.get("EGOVEIL_MUTATIONS", 20))  # for each file
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 
 
 def payloads(seconds, **options):
-    return made.telemetry(np.arange(0, seconds * made.PAYLOAD_S, 1 / 200), **options)
+    times_s, rng = np.arange(0, seconds * made.PAYLOAD_S, 1 / 200), np.random.default_rng(0)
+    return made.telemetry(times_s, *rng.normal(size=(2, len(times_s), 3)), **options)
 
 
 def mutated(content, rng):
@@ -165,10 +167,10 @@ def test_nothing_is_unpickled_or_evaluated(tmp_path):
 @pytest.mark.parametrize("stamps", [lambda t: t + 1, None])
 def test_mutated_telemetry_never_costs_the_video(tmp_path, stamps):
     rng, whole, named = random.Random(1), payloads(6, stamps=stamps), 0
-    for _ in range(60):
+    for _ in range(3 * MUTATIONS):
         own = [mutated(p, rng) or b"\0" if rng.random() < 0.4 else p for p in whole]
         _, sensors, imu, _ = place(
-            made.write_video(tmp_path / "a.mp4", 3, payloads=own), tmp_path / "D"
+            made.write_video(tmp_path / "a.mp4", 180, payloads=own), tmp_path / "D"
         )
         check_sound(imu)
         assert sensors.errors or (~np.isnan(imu)).sum(axis=0).min() >= 1150
@@ -192,8 +194,8 @@ def real_neon(folder, samples):
     made.native(folder, NEON_SCENE, [(0, 5)])
     for name in ("calibration.bin", "gaze.dtype", "imu.dtype", "worn ps1.raw"):
         shutil.copyfile(samples / "neon/multi_part" / name, folder / name)
-    for name in ("extimu ps2.raw",):
-        (folder / name).write_bytes((samples / "neon/multi_part" / name).read_bytes()[:3000])
+    protobuf = (samples / "neon/multi_part/extimu ps2.raw").read_bytes()
+    (folder / "extimu ps2.raw").write_bytes(protobuf[:3000])
 
 
 def real_core(folder, samples):
@@ -217,7 +219,7 @@ def test_mutated_pupil_files_give_a_result_or_a_named_error(test_data, tmp_path,
     make(folder, test_data / "cameras")
     for path in sorted(set(folder.iterdir()) - set(folder.glob("*.mp4"))):
         whole = path.read_bytes()
-        for _ in range(int(os.environ.get("EGOVEIL_MUTATIONS", 20))):
+        for _ in range(MUTATIONS):
             path.write_bytes(mutated(whole, rng))
             try:
                 _, sensors, imu, gaze = place(folder, tmp_path / "D")

@@ -14,7 +14,13 @@ from egoveil.deid.picture import Array
 from egoveil.manifests.recording import Recording
 from egoveil.progress import tick
 from egoveil.transforms.cameras import gpmf
-from egoveil.transforms.cameras.gpmf_clock import Heads, is_time_lapse, speedup_of, timing_of
+from egoveil.transforms.cameras.gpmf_clock import (
+    JUMP_S,
+    Heads,
+    is_time_lapse,
+    speedup_of,
+    timing_of,
+)
 from egoveil.transforms.cameras.reader import MISREAD, Block, Footage
 from egoveil.transforms.media import open_media, open_source
 
@@ -152,6 +158,14 @@ def gather(footage: Footage, sensors: dict[bytes, Sensor]) -> list[range]:
     return chapters
 
 
+def covers(heads: Heads, payloads: range, end_s: float) -> bool:
+    """Whether a stream is there at both ends of its chapter."""
+    if not len(heads) or heads.payload[0] != payloads[0]:
+        return len(payloads) == 1  # too short to hold a sample
+    slack_s = EARLY_S if heads.payload[-1] == payloads[-1] else JUMP_S
+    return bool(heads.start_s[-1] + heads.length_s[-1] > end_s - slack_s)
+
+
 def flaws(
     recording: Recording, name: str, sensor: Timed, chapters: list[range]
 ) -> Iterator[tuple[str, str]]:
@@ -164,12 +178,7 @@ def flaws(
         causes[f"its {name} has an impossible timestamp"] = sensor.timing.impossible
     for chapter, component in enumerate(recording.components):
         own, numbers = heads.chapter == chapter, chapters[chapter]
-        # The last payload may be too short to hold a sample.
-        ends = {*numbers[:-1][:1], *numbers[:-1][-1:]}
-        early = (
-            own.any() and (heads.start_s + heads.length_s)[own].max() < component.end_s - EARLY_S
-        )
-        if early or not ends <= set(heads.payload[own]):
+        if numbers and not covers(heads[own], numbers, component.end_s):
             yield component.source.url, f"its {name} is missing at the start or the end"
         for cause, where in causes.items():
             if len(at_s := heads.start_s[own & where] - component.start_s):

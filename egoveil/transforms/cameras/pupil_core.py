@@ -100,13 +100,13 @@ def sound_track(sound: Source, companions: Sequence[Source], zero_ns: int) -> Au
     if not sound.sha256 or not len(times_ns):
         raise RecordingError(sound.url, "it cannot be read, or has no times", COPY_AGAIN)
     with open_media(sound.url) as container:
-        stream = next((s for s in container.streams.audio if s.codec_context and s.channels), None)
-        if stream is None:
+        stream = next((s for s in container.streams.audio if s.codec_context), None)
+        if stream is None or not stream.codec_context.channels:
             raise RecordingError(sound.url, "it holds no sound", COPY_AGAIN)
         start_s = float((stream.start_time or 0) * stream.time_base)
         return AudioTrack(
             stream=stream.index,
-            channels=stream.channels,
+            channels=stream.codec_context.channels,
             start_s=start_s,
             source=sound,
             offset_s=(int(times_ns[0]) - zero_ns) / 1e9 - start_s,
