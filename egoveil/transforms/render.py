@@ -1,6 +1,7 @@
 """Bring a recording's video up to date with its record, encoding only the segments that differ."""
 
 from collections.abc import Iterable, Sequence
+from pathlib import PurePosixPath
 
 import numpy as np
 import pyarrow as pa
@@ -8,7 +9,7 @@ import pyarrow as pa
 from egoveil import storage
 from egoveil.deid.fill import fill
 from egoveil.deid.picture import Array, Picture
-from egoveil.manifests.base import Span, content_key
+from egoveil.manifests.base import FPS, Span, content_key
 from egoveil.manifests.dataset import Dataset, recording_path, work_path
 from egoveil.manifests.recording import Recording
 from egoveil.manifests.records import Fill, Record, Render
@@ -105,13 +106,17 @@ def render_video(
         return storage.sha256(str(local))
 
 
-def without_spans(dataset: Dataset, path: str | None, spans: Sequence[Span]) -> str | None:
+def without_spans(
+    dataset: Dataset, path: str | None, spans: Sequence[Span], num_frames: int
+) -> str | None:
     """The path of a sensor table with no sample inside the spans."""
     if path is None or not spans:
         return path
     table = dataset.read_table(path)
     kept = f"{path.removesuffix('.parquet')}-{content_key(spans)}.parquet"
-    dataset.write_table(kept, table.filter(pa.array(~inside(spans, table["time_s"].to_numpy()))))
+    # Sensors run a little beyond both ends, and a span at an end takes those samples too.
+    times_s = table["time_s"].to_numpy().clip(0, (num_frames - 0.5) / FPS)
+    dataset.write_table(kept, table.filter(pa.array(~inside(spans, times_s))))
     return kept
 
 
@@ -136,8 +141,12 @@ def make_render(dataset: Dataset, record: Record) -> Render:
         audio_key=sound,
         video_path=video_path,
         video_sha256=render_video(dataset, record, revision, keys, video_path),
-        imu_path=without_spans(dataset, record.sensors.imu_path, revision.blanked),
-        gaze_path=without_spans(dataset, record.sensors.gaze_path, revision.blanked),
+        imu_path=without_spans(
+            dataset, record.sensors.imu_path, revision.blanked, recording.num_frames
+        ),
+        gaze_path=without_spans(
+            dataset, record.sensors.gaze_path, revision.blanked, recording.num_frames
+        ),
     )
 
 
@@ -152,21 +161,41 @@ def is_rendered(dataset: Dataset, record: Record) -> bool:
     return bool(record.current_render) and all(map(dataset.exists, render_files(record.render)))
 
 
-def publish(dataset: Dataset, video_uid: str) -> Record:
-    """Render whatever the record now asks for. Safe to repeat, and to run twice at once."""
+def publish(dataset: Dataset, video_uid: str, *, sweep: bool = True) -> Record:
+    """Render whatever the record now asks for. Safe to repeat, and to run twice at once.
+
+    Without `sweep` it clears away only its own pieces, and leaves those of a scan under way.
+    """
     while True:
         record = dataset.record(video_uid)
         if record is None:
             raise FileNotFoundError(f"no recording {video_uid} in {dataset.root}")
         if is_rendered(dataset, record):
-            delete_all(dataset, dataset.files(work_path(video_uid)))
+            delete_all(dataset, dataset.files(work_path(video_uid)) if sweep else ())
+            if record.review.approval and record.status != "approved":
+                return dataset.change_record(video_uid, without_void_approval)
             return record
         try:
-            commit(dataset, video_uid, make_render(dataset, record))
+            render = make_render(dataset, record)
+            commit(dataset, video_uid, render)
+            if not sweep:
+                own = {*render.segment_keys, render.audio_key}
+                pieces = dataset.files(work_path(video_uid))
+                delete_all(dataset, (x for x in pieces if PurePosixPath(x).stem in own))
         except FileNotFoundError:
             # Whoever finishes first clears away the pieces that the other is still joining.
             if dataset.record(video_uid) == record:
                 raise
+
+
+def without_void_approval(record: Record | None) -> Record:
+    """An approval that has been void once stays void, even if the change is undone."""
+    if record is None:
+        raise FileNotFoundError("the recording has been withdrawn")
+    if record.status == "approved":
+        return record
+    review = record.review.model_copy(update={"approval": None})
+    return record.model_copy(update={"review": review})
 
 
 def commit(dataset: Dataset, video_uid: str, render: Render) -> None:
