@@ -1,11 +1,17 @@
 """What a site says about a recording: who wore the camera, and what they agreed to."""
 
+import unicodedata
 from collections.abc import Iterable
 from typing import Literal
 
 from egoveil.manifests.base import Frozen
 
 Consent = Literal["masked", "faces", "none"]
+
+
+def folded(name: str) -> str:
+    """The same for two names that people, Windows and macOS take to be one."""
+    return unicodedata.normalize("NFC", name).casefold()
 
 
 class Person(Frozen):

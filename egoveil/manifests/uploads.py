@@ -12,14 +12,17 @@ import math
 import re
 import unicodedata
 from collections.abc import Callable, Collection, Iterable
+from contextlib import suppress
 from itertools import pairwise
+from pathlib import PurePath
 from typing import Annotated, Self
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import AfterValidator, ConfigDict, Field, model_validator
 
+from egoveil import storage
 from egoveil.manifests.base import Frozen, content_key
 from egoveil.manifests.dataset import Dataset
-from egoveil.manifests.facts import Facts
+from egoveil.manifests.facts import Facts, folded
 
 UPLOADS = "uploads"
 SMALLEST_PART_BYTES = 8 << 20
@@ -62,11 +65,6 @@ def path_fault(path: str) -> str | None:
     return f"it is over {DEEPEST} folders deep" if len(steps) > DEEPEST else None
 
 
-def name_key(path: str) -> str:
-    """The same for two paths that are one file on Windows or macOS."""
-    return unicodedata.normalize("NFC", path).casefold()
-
-
 def checked_path(path: str) -> str:
     if fault := path_fault(path):
         raise ValueError(f"{path[:200]!r}: {fault}. Rename it")
@@ -81,6 +79,8 @@ class File(Frozen):
 
 class Offer(Frozen):
     """A recording that a partner wants to send."""
+
+    model_config = ConfigDict(defer_build=False)  # FastAPI needs it built
 
     camera: str = Field(pattern=r"^[a-z0-9_-]{1,40}$")
     videos: tuple[File, ...] = Field(min_length=1, max_length=MOST_FILES)
@@ -100,7 +100,7 @@ class Offer(Frozen):
 
     @model_validator(mode="after")
     def names_differ(self) -> Self:
-        keys = sorted(f"{name_key(file.path)}/" for file in self.files)
+        keys = sorted(f"{folded(file.path)}/" for file in self.files)
         for before, key in pairwise(keys):
             if key.startswith(before):
                 raise ValueError(f"{before[:-1]!r} is named twice. Send each file once")
@@ -150,6 +150,10 @@ class Upload(Frozen):
         return sum(file.size_bytes for file in self.files)
 
     @property
+    def has_arrived(self) -> bool:
+        return all(file.sha256 for file in self.files)
+
+    @property
     def sha256s(self) -> tuple[str, ...]:
         """Of the videos that have arrived."""
         return tuple(file.sha256 for file in self.videos if file.sha256)
@@ -168,13 +172,17 @@ class Upload(Frozen):
     def counted(self, is_closed: Callable[[str], bool]) -> "Upload | None":
         """With only the statement that counts, or None while no batch of it is whole."""
         for statement in reversed(self.statements):
-            if is_closed(batch_path(self.site, statement.batch)):
+            if self.has_arrived and is_closed(batch_path(self.site, statement.batch)):
                 return self.model_copy(update={"statements": (statement,)})
         return None
 
 
+Sites = Collection[str] | None  # None is all
+Cache = dict[str, tuple[storage.Entry, Upload | None]]  # rows that were read before, for lists
+
+
 def site_path(site: str) -> str:
-    return f"{UPLOADS}/{content_key(site.casefold())[:12]}"
+    return f"{UPLOADS}/{content_key(folded(site))[:12]}"
 
 
 def row_path(site: str, upload_id: str) -> str:
@@ -190,27 +198,35 @@ def read_upload(dataset: Dataset, path: str) -> Upload | None:
     return Upload.model_validate_json(stored) if stored else None
 
 
-def site_paths(dataset: Dataset, sites: Iterable[str] | None) -> list[str]:
+def site_paths(dataset: Dataset, sites: Sites) -> list[str]:
     if sites is None:
         return [f"{UPLOADS}/{name}" for name in dataset.names(UPLOADS)]
     return sorted(set(map(site_path, sites)))
 
 
-def held(dataset: Dataset, sites: Iterable[str] | None = None) -> list[Upload]:
+def held(dataset: Dataset, sites: Sites = None, cache: Cache | None = None) -> list[Upload]:
     """Every upload of these sites or of all, whole or not."""
-    paths = [path for site in site_paths(dataset, sites) for path in dataset.files(f"{site}/rows")]
-    return list(filter(None, dataset.each(lambda path: read_upload(dataset, path), paths)))
+    cache = {} if cache is None else cache
+    listed: list[tuple[str, storage.Entry]] = []
+    for site in site_paths(dataset, sites):
+        with suppress(FileNotFoundError):
+            entries = storage.walk(dataset.url(f"{site}/rows"))
+            listed += [(f"{site}/rows/{PurePath(entry.url).name}", entry) for entry in entries]
+    stale = {path: entry for path, entry in listed if path not in cache or cache[path][0] != entry}
+    read = dataset.each(lambda path: read_upload(dataset, path), stale)
+    cache.update(zip(stale, zip(stale.values(), read, strict=True), strict=True))
+    return list(filter(None, (cache[path][1] for path, _ in listed)))
 
 
 def sort_out(
-    dataset: Dataset, sites: Iterable[str] | None = None
+    dataset: Dataset, sites: Sites = None, cache: Cache | None = None
 ) -> tuple[list[Upload], list[Upload]]:
     """The uploads that count, each with the statement that does; and the unfinished ones."""
     # Batches first: one that closes while the rows are being read is then left out as a whole.
     folders = site_paths(dataset, sites)
     closed = {path for site in folders for path in dataset.files(f"{site}/batches")}
     whole, unfinished = [], []
-    for upload in held(dataset, sites):
+    for upload in held(dataset, sites, cache):
         if counted := upload.counted(closed.__contains__):
             whole.append(counted)
         else:
@@ -225,7 +241,7 @@ def erase(dataset: Dataset, upload: Upload) -> None:
 
 
 def person_key(site: str | None, participant_id: str) -> tuple[str, str]:
-    return name_key(site or ""), name_key(participant_id)
+    return folded(site or ""), folded(participant_id)
 
 
 def people_of(upload: Upload) -> set[tuple[str, str]]:

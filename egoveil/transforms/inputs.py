@@ -8,9 +8,9 @@ from egoveil.manifests.dataset import Dataset
 from egoveil.manifests.facts import Facts
 from egoveil.manifests.recording import Source
 from egoveil.manifests.uploads import UPLOADS, Held, Upload, sort_out
-from egoveil.transforms.cameras import Findings, Found, Skipped
+from egoveil.transforms.cameras import Findings, Found, Skipped, is_hidden
 from egoveil.transforms.sheets import describe, refuse_wrong
-from egoveil.transforms.sheets.tables import is_hidden, sheet_kind
+from egoveil.transforms.sheets.tables import sheet_kind
 
 
 @dataclass(frozen=True)
@@ -25,8 +25,11 @@ class Inputs:
 
 def with_sheets(findings: Findings, places: Sequence[str]) -> Inputs:
     """Raises TableError, with every problem, if a sheet is wrong."""
-    others = (skipped.url for skipped in findings.skipped)
-    sheets = {url for url in others if sheet_kind(url) and not is_hidden(url, places)}
+    sheets = {
+        url
+        for url in filter(sheet_kind, (skipped.url for skipped in findings.skipped))
+        if any(url.startswith(place) and not is_hidden(url, place) for place in places)
+    }
     described = describe(findings.recordings, sheets)
     refuse_wrong(described)
     skipped = (x for x in findings.skipped if not (described.folders and x.url in sheets))

@@ -12,6 +12,7 @@ from egoveil.transforms.sheets.tables import Report, folded, in_known_columns, r
 
 REQUIRED = ("file", "participant_id", "consent")
 OPTIONAL = ("audio", "site", "scenario", "device", "group", "stereo", "recorded_on", "remove")
+UNREAD = ("length", "notes")  # for the site's own eyes
 ALIASES = {"date": "recorded_on", "recorded": "recorded_on", "scenarios": "scenario"}
 # Whatever a site calls the spans to remove, they must not pass for a column of notes.
 REMOVAL = re.compile(r"remov|redact|span|blank|delet|eras|exclu|omit|(^|_)(cuts?|trim)(_|$)")
@@ -23,7 +24,7 @@ def read_own(url: str, report: Report) -> list[Row]:
     aliases = {
         name: meant for name, meant in ALIASES.items() if rows and meant not in rows[0].cells
     }
-    return in_known_columns(rows, REQUIRED + OPTIONAL, aliases | removal, report)
+    return in_known_columns(rows, REQUIRED + OPTIONAL + UNREAD, aliases | removal, report)
 
 
 def said_in(row: Row, day_first: bool | None, report: Report) -> dict[str, Any]:
@@ -37,7 +38,7 @@ def said_in(row: Row, day_first: bool | None, report: Report) -> dict[str, Any]:
     }
     said = {}
     for column, text in row.cells.items():
-        if text and column != "file":
+        if text and column not in ("file", *UNREAD):
             with report.catching():
                 value = readers.get(column, values.text_in)(row, column)
                 said["remove_s" if column == "remove" else column] = value

@@ -2,13 +2,13 @@
 
 import difflib
 import os
-import unicodedata
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from itertools import islice
 
 from egoveil import storage
+from egoveil.manifests.facts import folded as folded
 from egoveil.manifests.typed import WORKBOOKS, Row, TableError, read_rows
 
 SUFFIXES = (".csv", ".tsv", ".txt", *WORKBOOKS)
@@ -53,16 +53,6 @@ class Report:
 
 def slashed(url: str) -> str:
     return url.replace(os.sep, "/")
-
-
-def folded(text: str) -> str:
-    return unicodedata.normalize("NFC", text).casefold()
-
-
-def is_hidden(url: str, places: Iterable[str]) -> bool:
-    """Whether it lies in a hidden folder, such as a card's bin, of the places that hold it."""
-    inside = (slashed(url[len(place) :]) for place in places if url.startswith(place))
-    return all("/." in path for path in inside)
 
 
 def sheet_kind(url: str) -> str | None:
@@ -121,5 +111,5 @@ def in_known_columns(
             cure = f"Rename it to {meant[0]} if that is meant, or else to notes"
             report.add(f"{url}, column {name}: there is no such column. {cure}.")
         else:
-            report.notes.append(f"{url}, column {name}: it is not read, and not sent.")
+            report.notes.append(f"{url}, column {name}: it is neither read nor kept.")
     return [replace(row, cells={new: row.cells[old] for old, new in names.items()}) for row in rows]

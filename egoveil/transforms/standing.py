@@ -1,0 +1,113 @@
+"""What has become of each recording: for a partner's page, and for `egoveil status`."""
+
+import os
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Literal, get_args
+
+from egoveil.manifests.base import FPS
+from egoveil.manifests.dataset import Dataset, open_dataset
+from egoveil.manifests.facts import Facts, folded
+from egoveil.manifests.records import Failure, Record
+from egoveil.manifests.uploads import Cache, Sites, Upload, sort_out
+from egoveil.transforms.cameras.names import split
+from egoveil.transforms.prepare import uid_of
+
+State = Literal["sending", "received", "processing", "failed", "in review", "withheld", "approved"]
+STATES: tuple[State, ...] = get_args(State)
+
+
+@dataclass(frozen=True)
+class Standing:
+    name: str  # as its site knows it: no path on the server is part of this, or of the reason
+    facts: Facts
+    state: State
+    duration_s: float | None = None
+    reason: str | None = None
+    uploaded_s: float = 0  # Unix time
+
+
+@dataclass(frozen=True)
+class Total:
+    site: str | None
+    state: State
+    recordings: int
+    hours: float  # of those whose length is known
+
+
+def of_record(record: Record, failure: Failure | None) -> tuple[State, str | None]:
+    if record.facts.dispute:
+        return "failed", f"{record.facts.dispute.capitalize()}."
+    if not record.current_render:
+        return ("failed", failure.error) if failure else ("processing", None)
+    if record.review.withheld:
+        return "withheld", None
+    return "approved" if record.status == "approved" else "in review", None
+
+
+def of_upload(
+    dataset: Dataset, upload: Upload, record: Record | None, failure: Failure | None, begun: bool
+) -> Standing:
+    state: State
+    if record and (record.facts == upload.facts or record.facts.dispute):
+        state, reason = of_record(record, failure)
+    elif failure:
+        state, reason = "failed", failure.error
+    else:  # new, or with a corrected row that `run` has yet to read
+        state, reason = "processing" if begun and not record else "received", None
+    if reason:
+        reason = reason.replace(f"{dataset.url(upload.paths[0])}/", "").replace(dataset.root, "")
+    duration_s = record.recording.num_frames / FPS if record else upload.duration_s
+    return Standing(upload.name, upload.facts, state, duration_s, reason, upload.touched_s)
+
+
+def of_input(
+    source: str, facts: Facts, state: State, reason: str | None, duration_s: float | None = None
+) -> Standing:
+    folder, name = split(source)
+    return Standing(name, facts, state, duration_s, reason and reason.replace(folder, ""))
+
+
+def standings(
+    dataset: Dataset, records: Iterable[Record], sites: Sites = None, cache: Cache | None = None
+) -> list[Standing]:
+    """Of uploads, the newest first, and then of what `run` was given in folders."""
+    whole, unfinished = sort_out(dataset, sites, cache)
+    by_uid = {record.video_uid: record for record in records}
+    failures = {failure.source: failure for failure in dataset.failures()}
+    begun, uploaded = set(dataset.names("recordings")), set()
+    found = [
+        Standing(x.name, x.facts, "sending", x.duration_s, None, x.touched_s) for x in unfinished
+    ]
+    for upload in whole:
+        uploaded.add(uid := uid_of(upload.sha256s))
+        failure = failures.pop(upload.source(dataset), None)
+        found.append(of_upload(dataset, upload, by_uid.get(uid), failure, uid in begun))
+    for uid, record in by_uid.items():
+        source, length_s = record.recording.source, record.recording.num_frames / FPS
+        state, reason = of_record(record, failures.pop(source, None))
+        if uid not in uploaded:
+            found.append(of_input(source, record.facts, state, reason, length_s))
+    found += [of_input(x.source, x.facts, "failed", x.error) for x in failures.values()]
+    own = None if sites is None else set(map(folded, sites))
+    found = [x for x in found if own is None or folded(x.facts.site or "") in own]
+    return sorted(found, key=lambda x: (-x.uploaded_s, x.name))
+
+
+def totals(found: Sequence[Standing]) -> list[Total]:
+    lengths_s: dict[tuple[str, int], list[float]] = defaultdict(list)
+    spelling: dict[str, str | None] = {}
+    for one in found:
+        spelling.setdefault(site := folded(one.facts.site or ""), one.facts.site)
+        lengths_s[site, STATES.index(one.state)].append(one.duration_s or 0)
+    return [
+        Total(spelling[site], STATES[state], len(some), sum(some) / 3600)
+        for (site, state), some in sorted(lengths_s.items())
+    ]
+
+
+def status(dataset: str | os.PathLike[str]) -> list[Total]:
+    """Recordings and hours, by site and state."""
+    store = open_dataset(dataset)
+    return totals(standings(store, store.records()))
