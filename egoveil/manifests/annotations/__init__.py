@@ -1,0 +1,1 @@
+"""Labels on the canonical clock: how they are kept, merged, withheld and scored."""

@@ -1,0 +1,165 @@
+"""The table that maps verbs and nouns to classes, and the classes of a video's labels."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Literal, NamedTuple
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from egoveil.manifests.annotations import sheets
+from egoveil.manifests.annotations.schema import FIELDS, cells, with_columns
+from egoveil.manifests.annotations.spans import is_kind, present
+from egoveil.manifests.annotations.store import path_of, read_optional
+from egoveil.manifests.base import Frozen
+from egoveil.manifests.dataset import Dataset
+from egoveil.manifests.typed import Row, read_rows
+
+Part = Literal["verb", "noun"]
+CLASSES_PATH = "annotations/classes.json"
+WORDS_NAME = "words.parquet"
+MANY_SHOT_OVER = 100
+PRONOUN = "it"  # stands for any pronoun, until the noun before it is known
+WORDS = pa.schema([FIELDS["text"], FIELDS["verb"], FIELDS["nouns"]])
+
+CLASS = ("class", "class_key", "key", "label")
+MEMBERS = ("word", "words", "verbs", "nouns", "instances", "group", "verb", "noun")
+
+
+class Words(NamedTuple):
+    verb: str | None
+    nouns: tuple[str, ...]
+
+
+class Classes(Frozen):
+    """Words of one part of speech."""
+
+    by_word: dict[str, str] = {}  # noqa: RUF012 (pydantic copies it)
+    by_id: dict[str, str] = {}  # noqa: RUF012 (for labels that give their class as a number)
+
+    def of(self, word: str | None) -> str | None:
+        """The class of the word, or else of its head: put-down as put, pan:frying as pan."""
+        head, *rest = re.split("[:]" if ":" in (word or "") else "-", word or "")
+        tries = word or "", *(f"{head}:{modifier}" for modifier in reversed(rest)), head, f"{head}s"
+        return next(filter(None, map(self.by_word.get, tries)), None)
+
+
+class ClassTable(Frozen):
+    verb: Classes = Classes()
+    noun: Classes = Classes()
+
+
+class ManyShot(NamedTuple):
+    verbs: Mapping[str, int]  # samples by class
+    nouns: Mapping[str, int]
+    actions: Mapping[tuple[str, str], int]
+
+
+def many_shot(samples: Mapping[tuple[str | None, str | None], int]) -> ManyShot:
+    """Classes with over 100 training samples, and the actions that pair two of them.
+
+    `samples` counts (verb class, noun class). One that lacks either is no training sample.
+    """
+    actions = {(verb, noun): n for (verb, noun), n in samples.items() if verb and noun}
+    totals: tuple[Counter[str], Counter[str]] = Counter(), Counter()
+    for (verb, noun), count in actions.items():
+        totals[0][verb] += count
+        totals[1][noun] += count
+    verbs, nouns = ({x: n for x, n in one.items() if n > MANY_SHOT_OVER} for one in totals)
+    return ManyShot(
+        verbs, nouns, {x: n for x, n in actions.items() if x[0] in verbs and x[1] in nouns}
+    )
+
+
+def spelled(word: str, part: Part) -> str:
+    """As `Words` has it: "turn on" is turn-on, and "cutting board" is board:cutting."""
+    pieces = word.casefold().replace("_", " ").split()
+    return "-".join(pieces) if part == "verb" else ":".join(pieces[-1:] + pieces[:-1])
+
+
+def part_of(row: Row) -> Part:
+    """From the column `kind`, or else from the name of the words' column or of the file."""
+    hints = [row.cells["kind"]] if "kind" in row.cells else [*row.cells, row.url.rpartition("/")[2]]
+    for hint in hints:
+        if len(parts := set(re.findall("verb|noun", hint.casefold()))) == 1:
+            return "verb" if "verb" in parts else "noun"
+    raise row.error("kind", "it says neither verb nor noun. Write one of them")
+
+
+def read_class_table(urls: Sequence[str]) -> ClassTable:
+    """Our table of kind, word and class; EPIC-KITCHENS' lists of classes; or Ego4D's."""
+    words: dict[Part, dict[str, str]] = {"verb": {}, "noun": {}}
+    ids: dict[Part, dict[str, str]] = {"verb": {}, "noun": {}}
+    for url in urls:
+        for row in read_rows(url, [CLASS, MEMBERS]):
+            if not (name := sheets.cell(row, CLASS).casefold()):
+                continue
+            part, members = part_of(row), sheets.cell(row, MEMBERS)
+            if sheets.cell(row, columns := (f"{part}_id", "id", "class_id")):
+                ids[part][str(row.whole_in(sheets.named(row, columns) or ""))] = name
+            for member in re.split("[,;]", members.strip("[]")):
+                word = spelled(member.strip(" '\""), part)
+                # Published lists name a few words twice. There the first class stands.
+                if word and words[part].setdefault(word, name) != name and "word" in row.cells:
+                    raise row.error("class", f"{word} is also in {words[part][word]}. Keep one row")
+    return ClassTable(**{x: Classes(by_word=words[x], by_id=ids[x]) for x in words})
+
+
+def kept_class_table(dataset: Dataset) -> ClassTable:
+    return ClassTable.model_validate_json(dataset.read(CLASSES_PATH) or b"{}")
+
+
+def with_antecedents(parsed: Iterable[tuple[object, Words | None]]) -> Iterator[Words | None]:
+    """A pronoun, or no noun at all, means the first noun of the same narrator's last narration."""
+    last: dict[object, str] = {}
+    for narrator, words in parsed:
+        if words is None:
+            yield None
+            continue
+        meant = (last.get(narrator) if x == PRONOUN else x for x in words.nouns or (PRONOUN,))
+        if nouns := tuple(dict.fromkeys(filter(None, meant))):
+            last[narrator] = nouns[0]
+        yield Words(words.verb, nouns)
+
+
+def kept_words(dataset: Dataset, video_uid: str) -> dict[str, Words]:
+    """What was found in each text on its own, by text."""
+    stored = read_optional(dataset, path_of(video_uid, WORDS_NAME))
+    found = [] if stored is None else cells(stored, *WORDS.names)
+    return {text: Words(verb, tuple(nouns)) for text, verb, nouns in found}
+
+
+def with_narration_words(rows: pa.Table, known: Mapping[str, Words], table: ClassTable) -> pa.Table:
+    """Narrations, in time order, with their words and classes. A noun comes from no other row."""
+    if not known:
+        return rows
+    said = cells(rows, "narration_pass", "text", "is_summary")
+    found = list(with_antecedents((n, None if sums else known.get(x)) for n, x, sums in said))
+    classes = {
+        words: (table.verb.of(words.verb), [table.noun.of(noun) for noun in words.nouns])
+        for words in set(found)
+        if words
+    }
+    return with_columns(
+        rows,
+        verb=[words and words.verb for words in found],
+        nouns=[words and words.nouns for words in found],
+        verb_class=[words and classes[words][0] for words in found],
+        noun_classes=[words and classes[words][1] for words in found],
+    )
+
+
+def with_label_classes(rows: pa.Table, table: ClassTable) -> pa.Table:
+    """Labels that came with words and no classes get them from the table."""
+    lacking = ~(
+        is_kind(rows, "narrations") | present(rows, "verb_class") | present(rows, "noun_class")
+    )
+    parts: dict[Part, Classes] = {"verb": table.verb, "noun": table.noun}
+    for part, classes in parts.items():
+        if classes.by_word and len(words := pc.unique(rows[part]).drop_null()):
+            names = pa.array([classes.of(spelled(x, part)) for x in words.to_pylist()], pa.string())
+            looked_up = names.take(pc.index_in(rows[part], words))
+            column = f"{part}_class"
+            rows = with_columns(rows, **{column: pc.if_else(lacking, looked_up, rows[column])})
+    return rows
