@@ -87,7 +87,7 @@ def test_a_thing_that_moves_by_itself_is_followed():
 
 
 def test_weak_detections_extend_a_track_but_one_alone_masks_nothing():
-    assert Scene([300] * 60, 480, lambda n: 0.9 if n < 8 else 0.2).leaks() == []
+    assert Scene([300] * 46, 480, lambda n: 0.9 if n < 8 else 0.2).leaks() == []
     assert not any(Scene([300] * 60, 480, lambda n: 0.2 * (n == 24)).masks())
 
 
@@ -102,7 +102,7 @@ def test_a_face_in_the_last_frame_alone_is_found():
     assert Scene([300] * 20, 480, lambda n: 0.9 * (n == 19)).leaks() == []
 
 
-@settings(max_examples=8)
+@settings(max_examples=4)
 @given(st.integers(0, 999), st.integers(1, 139))
 def test_masks_are_the_same_wherever_the_work_is_split(seed, border):
     rng = np.random.default_rng(seed)

@@ -56,9 +56,9 @@ def log_uniform(rng: np.random.Generator, low: float, high: float) -> float:
 
 def roll_degrees(rng: np.random.Generator) -> float:
     chance = rng.random()
-    if chance < 0.04:
+    if chance < 0.08:
         return rng.uniform(-180, 180)
-    return rng.normal(0, 35 if chance < 0.25 else 12)
+    return rng.normal(0, 35 if chance < 0.28 else 12)
 
 
 def crop(

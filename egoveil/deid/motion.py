@@ -66,6 +66,7 @@ class MotionMeter:
         self._small = [max(side >> halvings, SMALLEST_SIDE_PX) for side in (width, height)]
         self._flow = cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_ULTRAFAST)
         self._flow.setFinestScale(0)
+        self._flow.setPatchStride(8)  # overlapping patches double the time and gain little
         self._flow.setGradientDescentIterations(6)
         self._tiny = [cv2.getOptimalDFTSize(side // 2) for side in self._small]
         self._window = cv2.createHanningWindow(self._tiny, cv2.CV_32F) ** 0.5

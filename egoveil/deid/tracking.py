@@ -29,7 +29,7 @@ COUNTED_SIGHTINGS = 4
 FULL_REACH_EVIDENCE = 3.0
 SHORTEST_REACH = 8
 # Of the box's own width and height, on each side, by label.
-MARGINS = np.array([(0.12, 0.10), (0.08, 0.15)])
+MARGINS = np.array([(0.10, 0.08), (0.06, 0.12)])
 # Each carried frame adds to the margin: a share of the picture's width, and of the distance moved.
 DOUBT_PER_FRAME = 0.0003
 DOUBT_PER_MOVE = 0.015

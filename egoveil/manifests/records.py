@@ -76,6 +76,8 @@ class Record(Frozen):
             and approval.source_sha256 == sources
             and approval.revision == render.revision
             and approval.video_sha256 == render.video_sha256
+            and approval.consent == self.facts.consent
+            and (approval.audio or not self.facts.audio)
         )
         return "approved" if approved else "needs_review"
 

@@ -29,6 +29,9 @@ SCHEMA = pa.schema(
         column("imu_path", pa.string(), "IMU samples, or null"),
         column("gaze_path", pa.string(), "gaze samples, or null"),
         column("detector", pa.string(), "name and hash of the model"),
+        column("withheld", pa.bool_(), "whether a reviewer keeps it out of releases"),
+        column("approved_by", pa.string(), "the reviewer's account"),
+        column("approved_at", pa.string(), "ISO 8601, UTC"),
         column("site", pa.string(), "from the sheet"),
         column("participant_id", pa.string(), "the wearer, within the site"),
         column("consent", pa.string(), "masked, faces, none, or null if no row states one"),
@@ -62,10 +65,13 @@ def record_row(record: Record) -> dict[str, Any]:
         "height": recording.height,
         "detector": record.scan.detector,
         "sensor_error": sensor_error(record),
+        "withheld": record.review.withheld,
         "error": record.facts.dispute,
         **facts_row(record.facts),
         **camera_row(record),
     }
+    if row["status"] == "approved" and (approval := record.review.approval):
+        row |= {"approved_by": approval.reviewer, "approved_at": approval.approved_at}
     if render := record.current_render:
         paths = {"video_path", "video_sha256", "masks_path", "imu_path", "gaze_path"}
         row |= render.model_dump(include=paths) | {"has_audio": render.audio_key is not None}

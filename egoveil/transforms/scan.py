@@ -24,8 +24,11 @@ from egoveil.transforms.decode import pictures
 from egoveil.transforms.encode import encode, segments
 from egoveil.transforms.plan import Job, notes_path
 from egoveil.transforms.render import hide, segment_key, segment_path
+from egoveil.transforms.review.crops import cropped
 from egoveil.transforms.revision import is_hidden, removed_spans
 
+# Edges that lie on the encoder's blocks cost fewer bits.
+MASK_GRID_PX = 8
 # Until all segments are in, a mask names its sighting and the next one, in place of a track.
 LINKED_MASKS = (
     MASKS.remove(1).append(pa.field("sighting", "int64")).append(pa.field("next", "int64"))
@@ -58,7 +61,9 @@ def scan(dataset: Dataset, job: Job, wanted: Sequence[range]) -> None:
     for segment in wanted:
         notes = Notes([], [], [], [])
         with dataset.scratch() as local:
-            hidden = noted(itertools.islice(masked, len(segment)), job, notes)
+            own = itertools.islice(masked, len(segment))
+            own_cropped = cropped(own, dataset, recording.video_uid, job.scan_key, segment)
+            hidden = noted(own_cropped, job, notes)
             encode(hidden, recording.width, recording.height, local)
             boxes = np.array(notes.filled).reshape(-1, 5)
             key = segment_key(recording, segment, boxes, blanked, job.fill)
@@ -75,7 +80,9 @@ def noted(frames: Iterable[Masked], job: Job, notes: Notes) -> Iterator[Picture]
     blanked = removed_spans(job.facts, job.recording.num_frames)
     for one in frames:
         filled = []
-        boxes = covering(np.array([mask.corners for mask in one.masks]), *size).tolist()
+        boxes = covering(
+            np.array([mask.corners for mask in one.masks]), *size, MASK_GRID_PX
+        ).tolist()
         for mask, box in zip(one.masks, boxes, strict=True):
             label = LABELS[mask.label]
             row = one.frame, label, *box, "model", mask.score, mask.sighting, mask.following

@@ -50,6 +50,8 @@ class Done:
 
 
 def start(dataset: Dataset, request: Request) -> Planned:
+    if request.found.refusal:
+        raise request.found.refusal
     # Hashed first, so that nothing of a withdrawn recording is written.
     sources = [identify(entry, request.known.get(entry.url)) for entry in request.found.videos]
     uid = uid_of(source.sha256 for source in sources)

@@ -27,4 +27,5 @@ def demo(
     say(f"Next: open {made.picture}")
     say(f"  play {masked}")
     say(f"  measure: {shlex.join(['egoveil', 'evaluate', first.source, masked, str(made.labels)])}")
+    say(f"  review: {shlex.join(['egoveil', 'serve', '--dataset', made.summary.dataset])}")
     say("  mask your own footage: egoveil run FOLDER --dataset study")
