@@ -3,6 +3,7 @@
 python -m benchmarks.cameras make FOLDER      # writes the inputs: about 700 MB
 python -m benchmarks.cameras speed FOLDER
 python -m benchmarks.cameras accuracy FOLDER
+python -m benchmarks.cameras hour FOLDER
 """
 
 import resource
@@ -17,6 +18,7 @@ import numpy as np
 
 from egoveil.manifests.dataset import open_dataset
 from egoveil.manifests.recording import Recording
+from egoveil.pipelines.run import run
 from egoveil.transforms import listen
 from egoveil.transforms.cameras import find
 from egoveil.transforms.prepare import prepare
@@ -24,6 +26,7 @@ from egoveil.transforms.sensors import read_sensors
 from egoveil.transforms.sync import compare
 from tests import made_cameras as made
 from tests import test_camera_sync as scenes
+from tests.tools import ffmpeg
 
 HOUR_S = 3600
 
@@ -109,5 +112,18 @@ def accuracy(root: Path) -> None:
     print(f"unrelated: {sum(bool(scenes.matched(root, *pair)) for pair in pairs)} of 100 matched")
 
 
+def hour(root: Path) -> None:
+    """The whole of `egoveil run`, judged from its output by the real ffmpeg."""
+    (done,) = run(root / "gopro-1h", root / ".whole", workers=1).done
+    dataset = open_dataset(root / ".whole")
+    video, imu = dataset.url(done.video_path), dataset.record(done.video_uid).render.imu_path
+    light = np.frombuffer(ffmpeg("-i", [video], "-s 2x2 -pix_fmt gray -f rawvideo -"), np.uint8)
+    raw = ffmpeg("-i", [video], "-vn -af aresample=8000:first_pts=0 -ac 1 -f f32le -")
+    sound, rows = np.abs(np.frombuffer(raw, np.float32)), made.rows_of(dataset, imu)
+    print(f"flash {light.argmax() // 4 / 30:.4f} s, click {sound.argmax() / 8000:.4f} s,", end=" ")
+    print(f"spike {rows[rows[:, 1].argmax(), 0]:.4f} s")
+
+
 if __name__ == "__main__":
-    {"make": make, "speed": speed, "accuracy": accuracy}[sys.argv[1]](Path(sys.argv[2]).absolute())
+    parts = {"make": make, "speed": speed, "accuracy": accuracy, "hour": hour}
+    parts[sys.argv[1]](Path(sys.argv[2]).absolute())

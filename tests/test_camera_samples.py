@@ -13,12 +13,14 @@ import pytest
 from egoveil.manifests.dataset import open_dataset
 from egoveil.manifests.derive import write_manifests
 from egoveil.manifests.sensors import IMU
+from egoveil.transforms import listen
 from egoveil.transforms.cameras import find, gpmf
 from egoveil.transforms.decode import read_timeline
 from egoveil.transforms.sync import check_sync
 from tests import made_cameras as made
 from tests.made_cameras import place
-from tests.tools import process
+from tests.test_camera_sync import matched, microphone
+from tests.tools import ffmpeg, process
 
 G = 9.80665
 
@@ -278,3 +280,16 @@ def test_no_output_holds_a_serial_a_position_or_a_name(samples, processed):
 def test_a_thumbnail_is_no_recording(samples):
     findings = find([str(samples / "gopro/GX012299.THM")])
     assert not findings.recordings and "preview" in findings.skipped[0].reason
+
+
+def test_real_sound_is_matched_under_noise_and_not_with_another_place(samples, tmp_path):
+    def heard(name, start_s, seed):
+        raw = ffmpeg("-i", [samples / name], f"-vn -ac 1 -ar {listen.RATE_HZ} -f f32le -")
+        sound = np.frombuffer(raw, np.float32)[round(start_s * listen.RATE_HZ) :]
+        return microphone(sound, seed, snr_db=0)
+
+    names = ("gopro/karma.mp4", "gopro/max-heromode.mp4")
+    for name in names:
+        match = matched(tmp_path, heard(name, 0, 1), heard(name, 2.3456, 2))
+        assert match.offset_s == pytest.approx(2.3456, abs=0.010)
+    assert matched(tmp_path, heard(names[0], 0, 1), heard(names[1], 0, 2)) is None

@@ -13,7 +13,7 @@ from egoveil.manifests.base import Span
 from egoveil.manifests.dataset import open_dataset
 from egoveil.manifests.derive import write_manifests
 from egoveil.manifests.facts import Facts
-from egoveil.storage import sha256
+from egoveil.storage import Store, sha256
 from egoveil.transforms import audio, sensors
 from egoveil.transforms.cameras.reader import Block, Footage
 from egoveil.transforms.decode import pictures, read_timeline
@@ -292,3 +292,28 @@ def test_a_removed_picture_is_not_held_on_screen_through_a_gap(lead, hole, start
     shown = frames[timeline.rows(range(frames[-1] + 1))]
     removed = np.flatnonzero((shown >= start) & (shown < start + length))
     assert ((removed >= grown.start_frame) & (removed < grown.end_frame)).all()
+
+
+def test_both_views_of_a_stereo_camera_are_masked(street, tmp_path):
+    ffmpeg("-i", [street], "-t 1 -vf split,hstack -preset ultrafast -crf 15", [tmp_path / "3d.mp4"])
+    dataset, record = process(tmp_path / "3d.mp4", tmp_path / "D", Facts(stereo=True))
+    covered = np.zeros((30, 360, 1280), bool)
+    for box in dataset.read_table(record.render.masks_path).to_pylist():
+        covered[box["frame"], box["y0"] : box["y1"], box["x0"] : box["x1"]] = True
+    left, right = covered[..., :640], covered[..., 640:]
+    assert (left & right).sum() > 0.8 * (left | right).sum() > 0
+
+
+def test_recordings_on_s3_give_the_same_samples(tmp_path, s3_url):
+    made.native(tmp_path / "card/neon", NEON_SCENE, [(0, 15), (1, 15)])
+    made.cloud(tmp_path / "card/cloud")
+    made.core(tmp_path / "card/core", [0, 0.03], [(0.0, 0.5, 0.5, 1.0)])
+    for n in (1, 2):
+        made.write_video(tmp_path / f"card/gopro/GH0{n}0001.MP4", 30, payloads=clock_signal(1))
+    local = Store(str(tmp_path / "card"))
+    for path in local.files():
+        Store(s3_url).write(path, local.read(path))
+    for name in ("neon", "cloud", "core", "gopro/GH010001.MP4"):
+        here, there = (place(store.url(name), tmp_path / "D") for store in (local, Store(s3_url)))
+        assert there[1] == here[1] and there[0].num_frames == here[0].num_frames
+        np.testing.assert_equal(there[2:], here[2:])

@@ -136,9 +136,26 @@ def unrelated_pairs():
         return hiss() * (1 + 200 * np.exp(-np.abs(times_s - at_s) * 30))
 
     hum, tick = 0.2 * np.sin(2 * np.pi * 440 * times_s), np.resize(scene(0, 0.5), len(times_s))
+
+    def bursts():
+        return hiss() * 100 * np.repeat(rng.random(len(times_s) // 200) < 0.02, 200)
+
     yield from ((scene(n, 15), scene(n + 50, 12)) for n in range(6))
     yield from [(hum + hiss(), hum + hiss()), (hum, np.roll(hum, 7)[:-900]), (bang(3), bang(9))]
+    yield from [
+        (hum, 0.2 * np.sin(2 * np.pi * 660 * times_s)),
+        (hum, bursts()),
+        (bursts(), bursts()),
+    ]
     yield from [(tick + hiss(), np.roll(tick, 700) + hiss()), (0 * hum, 0 * hum), (hum[:80], hum)]
+
+
+def test_a_few_claps_are_enough(tmp_path):
+    rng, claps = np.random.default_rng(0), np.zeros(20 * HZ, "f")
+    for at in rng.integers(3 * HZ, 19 * HZ, 8):
+        claps[at : at + 160] = rng.normal(0, 0.2, 160)
+    match = matched(tmp_path, microphone(claps, 1, 0), microphone(claps[HZ:], 2, 0))
+    assert match.offset_s == pytest.approx(1, abs=0.010)
 
 
 def test_unrelated_repeating_or_silent_sound_is_no_match(tmp_path):

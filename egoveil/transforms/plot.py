@@ -77,7 +77,9 @@ def draw(dataset: Dataset, record: Record, start_s: float, end_s: float) -> Figu
     render = record.current_render
     if render is None:
         raise UsageError(f"{record.video_uid} is not finished. Run `egoveil run` on it again.")
-    panels = [(path, *rest) for kind, *rest in PANELS if (path := getattr(render, kind))]
+    panels = [
+        (path, unit, lines) for kind, unit, lines in PANELS if (path := getattr(render, kind))
+    ]
     if not panels:
         raise UsageError(
             " ".join([f"{record.video_uid} has no IMU or gaze.", *record.sensors.errors])

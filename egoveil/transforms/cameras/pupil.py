@@ -5,6 +5,7 @@ import dataclasses
 import itertools
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -103,7 +104,8 @@ def scene_parts(
     names: Callable[[int], Sequence[str]],
 ) -> tuple[list[Entry], list[Entry]]:
     """Videos and clocks in order, with what is missing. `names` gives a part's two addresses."""
-    parts, timing = [], list(clocks.values())
+    parts: list[Entry] = []
+    timing = list(clocks.values())
     last = max(videos.keys() | clocks.keys())
     for number in range(min(first, *videos, last), last + 1):
         video, clock = videos.get(number), clocks.get(number)
@@ -119,6 +121,10 @@ def scene_parts(
     return parts or [missing(names(first)[0], "the recording has no other picture")], timing
 
 
+def native_names(start: str, number: int) -> tuple[str, str]:
+    return f"{start} ps{number}.mp4", f"{start} ps{number}.time"
+
+
 def claim_native(
     camera: str, scene: str, sensors: Callable[[Folder], list[Entry]], folders: Sequence[Folder]
 ) -> Iterator[Found | Skipped]:
@@ -128,10 +134,7 @@ def claim_native(
         clocks = numbered(folder.matching(rf"{scene} ps(\d{{1,4}})\.time"))
         if not videos and not clocks:
             continue
-        start = folder.prefix + scene
-        parts, timing = scene_parts(
-            videos, clocks, 1, lambda n, start=start: (f"{start} ps{n}.mp4", f"{start} ps{n}.time")
-        )
+        parts, timing = scene_parts(videos, clocks, 1, partial(native_names, folder.prefix + scene))
         spare = folder.all(rf"{scene} ps\d+\.time_aux")
         yield Found(camera, tuple(parts), (*timing, *spare, *sensors(folder)))
         yield from leftovers(folder, folders)
@@ -169,7 +172,8 @@ def frame_times(sources: Sequence[Source], video: Source) -> tuple[Source, Array
 
 def on_clock(probes: Sequence[Probe], clocks: Sequence[tuple[Source, Array]]) -> Placement:
     """Frame k of a video is at entry k of its clock, whatever the video itself says."""
-    kept, times_s, warnings, zero_ns, previous_s = [], [], [], 0, 0.0
+    kept: list[Probe] = []
+    times_s, warnings, zero_ns, previous_s = [], [], 0, 0.0
     for probe, (clock, times_ns) in zip(probes, clocks, strict=True):
         frames, count = len(probe.pts), min(len(probe.pts), len(times_ns))
         cause = f"it holds {len(times_ns):,} times for the {frames:,} frames of its video"

@@ -39,6 +39,11 @@ SOUND = r"audio\.mp4|audio_timestamps\.npy"
 EXTIMU = r"extimu ps\d+\.raw"
 
 
+def part_names(prefix: str, number: int) -> tuple[str, str]:
+    stem = f"{prefix}world_{number:03}" if number else f"{prefix}world"
+    return f"{stem}.mp4", f"{stem}_timestamps.npy"
+
+
 def claim(folders: Sequence[Folder]) -> Iterator[Found | Skipped]:
     for folder in folders:
         videos = pupil.numbered(folder.matching(WORLD))
@@ -46,13 +51,7 @@ def claim(folders: Sequence[Folder]) -> Iterator[Found | Skipped]:
         # Anyone may call a video world.mp4.
         if not clocks and not (videos and folder.all(r"info\.player\.json|gaze\.pldata")):
             continue
-        start = f"{folder.prefix}world"
-
-        def names(number: int, start: str = start) -> tuple[str, str]:
-            stem = f"{start}_{number:03}" if number else start
-            return f"{stem}.mp4", f"{stem}_timestamps.npy"
-
-        parts, timing = pupil.scene_parts(videos, clocks, 0, names)
+        parts, timing = pupil.scene_parts(videos, clocks, 0, partial(part_names, folder.prefix))
         gaze = folder.all(r"gaze\.pldata") or folder.all(r"gaze_positions\.csv")
         rest = folder.all(rf"{SOUND}|world\.intrinsics|{EXTIMU}|extimu ps\d+_timestamps\.npy")
         yield Found(NAME, tuple(parts), (*timing, *gaze, *rest))
