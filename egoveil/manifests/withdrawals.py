@@ -24,6 +24,7 @@ class Holding(Frozen):
 
 class Withdrawal(Frozen):
     subject: str  # a participant's pseudonym, or a video's uid
+    site: str | None = None  # the participant's, without which their id gives no pseudonym
     asked_on: str
     video_uids: tuple[str, ...] = ()
     contents: tuple[str, ...] = ()  # pseudonyms of the source files' hashes
@@ -43,6 +44,9 @@ class Withdrawals:
     @cached_property
     def _names(self) -> frozenset[str]:
         return frozenset(x for entry in self.entries for x in (entry.subject, *entry.contents))
+
+    def of(self, subject: str) -> Withdrawal | None:
+        return next((entry for entry in self.entries if entry.subject == subject), None)
 
     def has_person(self, site: str | None, participant_id: str | None) -> bool:
         if self.pseudonyms is None or not participant_id:
@@ -90,10 +94,14 @@ def read_withdrawals(dataset: Dataset) -> Withdrawals:
 
 def change_withdrawal(
     dataset: Dataset, subject: str, change: Callable[[Withdrawal | None], Withdrawal]
-) -> None:
+) -> Withdrawal:
+    results = []
+
     def apply(stored: bytes | None) -> bytes:
         entries = {entry.subject: entry for entry in parse(dataset, stored or b"[]")}
-        entries[subject] = change(entries.get(subject))
+        results.append(change(entries.get(subject)))
+        entries[subject] = results[-1]
         return TypeAdapter(list[Withdrawal]).dump_json(list(entries.values()), indent=1)
 
     dataset.update(WITHDRAWALS, apply)
+    return results[-1]

@@ -4,12 +4,27 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 from egoveil.errors import EgoveilError
+from egoveil.manifests.base import Frozen
 from egoveil.manifests.dataset import Dataset, recording_path, work_path
 from egoveil.manifests.facts import Facts
 from egoveil.manifests.recording import Recording, Source
 from egoveil.manifests.withdrawals import read_withdrawals
 
 REFUSAL = "it was withdrawn, so it is left out. Delete your copy of it."
+BEGUN = "begun.json"
+
+
+class Begun(Frozen):
+    """Whose recording unfinished work is of. If its job is killed, nothing else says so."""
+
+    video_uid: str
+    sources: tuple[Source, ...]
+    facts: Facts
+
+
+def unfinished_work(dataset: Dataset) -> Iterator[Begun]:
+    stored = dataset.each(dataset.read, (work_path(uid, BEGUN) for uid in dataset.names("work")))
+    return map(Begun.model_validate_json, filter(None, stored))
 
 
 class WithdrawnError(EgoveilError):
@@ -47,9 +62,12 @@ def unless_withdrawn(dataset: Dataset, recording: Recording, facts: Facts) -> It
     A withdrawal is recorded before it erases. So either it finds what the work wrote, or the work
     finds the withdrawal when it ends, and erases that itself.
     """
-    sources = [component.source for component in recording.components]
-    refuse_withdrawn(dataset, recording.video_uid, sources, facts)
+    uid, sources = recording.video_uid, [component.source for component in recording.components]
+    refuse_withdrawn(dataset, uid, sources, facts)
     try:
+        if facts.participant_id and not dataset.exists(recording_path(uid, "record.json")):
+            begun = Begun(video_uid=uid, sources=tuple(sources), facts=facts)
+            dataset.write(work_path(uid, BEGUN), begun.model_dump_json().encode())
         yield
     finally:
-        refuse_withdrawn(dataset, recording.video_uid, sources, facts)
+        refuse_withdrawn(dataset, uid, sources, facts)

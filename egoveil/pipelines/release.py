@@ -1,0 +1,136 @@
+"""The release job: approved, consented video out, as the next version at a destination."""
+
+import os
+from dataclasses import dataclass
+from typing import Any, cast, get_args
+
+from egoveil import storage
+from egoveil.errors import EgoveilError, UsageError
+from egoveil.manifests.dataset import Dataset, open_dataset
+from egoveil.manifests.pseudonyms import pseudonyms_of
+from egoveil.manifests.release.clips import read_clips
+from egoveil.manifests.release.contents import Codec, Contents, Info, Layout
+from egoveil.manifests.release.destination import next_version
+from egoveil.manifests.release.ledger import last_scheme
+from egoveil.manifests.splits import check_scheme
+from egoveil.pipelines.local import Watcher, local_job
+from egoveil.pipelines.pool import Failed
+from egoveil.transforms.release.assemble import Terms, assemble, publish
+from egoveil.transforms.release.files import File, Refused, Settings
+from egoveil.transforms.release.gate import Held
+from egoveil.transforms.release.selection import Selection, select
+
+Place = str | os.PathLike[str]
+NAME = "Egocentric video dataset"
+NO_LICENSE = "None is granted by this copy. Ask its publisher."
+
+
+@dataclass(frozen=True)
+class Summary:
+    url: str  # of the version
+    contents: Contents | None  # None if no video qualified, and so nothing was released
+    held: tuple[Held, ...]
+    reused: int = 0  # files taken from an earlier version
+    unsaid: tuple[str, ...] = ()  # sources whose site, scenario or device is left out
+
+
+def release(
+    dataset: Place,
+    to: Place,
+    *,
+    layout: Layout = "egoveil",
+    scheme: str | None = None,
+    seed: int | None = None,
+    clips: Place | bool = True,
+    small: bool = False,
+    codec: Codec = "h264",
+    name: str | None = None,
+    license: str | None = None,
+    workers: int | None = None,
+    watch: Watcher | None = None,
+) -> Summary:
+    """Write the next version below `to`. It appears whole, or an error is raised.
+
+    `clips` is a table of clips, True for one every five minutes, or False for none. `small` adds
+    540-pixel copies. The scheme, seed, name and licence default to the last version's.
+    """
+    for value, choices in ((layout, get_args(Layout)), (codec, get_args(Codec))):
+        if value not in choices:
+            raise UsageError(f"{value!r} is not known. Choose {' or '.join(choices)}.")
+    store = open_dataset(dataset)
+    destination = next_version(storage.absolute(to), store, pseudonyms_of(store).dataset, layout)
+    before = destination.before
+    terms = Terms(
+        name or (before.name if before else NAME),
+        license or (before.license if before else NO_LICENSE),
+        scheme_for(store, before, layout, scheme),
+        seed if seed is not None else before.seed if before else 0,
+    )
+    check_scheme(terms.scheme, terms.seed)
+    if isinstance(clips, bool):
+        selection = select(store, None if clips else {})
+    else:
+        selection = select(store, read_clips(storage.absolute(clips), store))
+    if not selection.chosen:
+        return Summary(destination.url, None, in_order(selection))
+    settings = Settings(destination.url, layout, codec, small)
+    destination.begin()
+    files = make_files(store, settings, selection, workers, watch)
+    contents = assemble(store, destination, selection, files, settings, terms)
+    if contents is None:
+        destination.abandon()
+        return Summary(destination.url, None, in_order(selection))
+    publish(destination, contents)
+    reused = sum(file.reused for file in files if file.video_uid in selection.chosen)
+    unsaid = sorted(one.source for one in selection.chosen.values() if one.unsaid)
+    return Summary(destination.url, contents, in_order(selection), reused, tuple(unsaid))
+
+
+def in_order(selection: Selection) -> tuple[Held, ...]:
+    return tuple(sorted(selection.held, key=lambda held: (held.reason, held.source)))
+
+
+def scheme_for(dataset: Dataset, before: Info | None, layout: Layout, asked: str | None) -> str:
+    usual = "ego4d" if layout == "ego4d" else last_scheme(dataset) or "ego4d"
+    scheme = asked or (before.scheme if before else usual)
+    if before and scheme != before.scheme:
+        raise UsageError(
+            f"{before.version} is split by the scheme {before.scheme}, and a video never changes "
+            "split. Keep that scheme, or release to another place."
+        )
+    if layout == "ego4d" and scheme != "ego4d":
+        raise UsageError(
+            "Ego4D's format holds only the scheme ego4d. Release that, to a new place."
+        )
+    return scheme
+
+
+def make_files(
+    dataset: Dataset,
+    settings: Settings,
+    selection: Selection,
+    workers: int | None,
+    watch: Watcher | None,
+) -> list[File]:
+    """Videos that fail the gate's second half are held. Any other failure stops the release."""
+    with local_job(workers, ["egoveil.transforms.release.files"], watch) as job:
+        # Beam is slow to import, so that happens while the workers start.
+        from egoveil.pipelines.release_graph import release_graph
+
+        orders = [candidate.order for candidate in selection.chosen.values()]
+        release_graph(dataset, settings, orders, job.token)
+    files, errors = [], {}
+    for uid, result in cast(list[tuple[str, Any]], job.results):
+        if isinstance(result, Refused):
+            selection.hold(uid, result.reason)
+        elif isinstance(result, Failed):
+            errors[uid] = result.error
+        else:
+            files += result
+    if failed := sorted(errors.keys() & selection.chosen.keys()):
+        others = f" and {len(failed) - 1:,} more" if failed[1:] else ""
+        raise EgoveilError(
+            f"Nothing was released, because {selection.chosen[failed[0]].source}{others} failed: "
+            f"{errors[failed[0]]} The same command goes on from the files that are finished."
+        )
+    return files

@@ -1,0 +1,79 @@
+"""The end of a release: the last look at the gate, the splits, the documents, and the marker."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from importlib.metadata import version
+
+from egoveil import storage
+from egoveil.manifests.annotations.release import released_tables
+from egoveil.manifests.audit import leak_rate
+from egoveil.manifests.dataset import Dataset
+from egoveil.manifests.pseudonyms import pseudonyms_of
+from egoveil.manifests.release.contents import Audit, Contents, Info
+from egoveil.manifests.release.destination import Destination
+from egoveil.manifests.release.documents import write_documents
+from egoveil.manifests.release.ego4d import BUCKET
+from egoveil.transforms.release.files import File, Settings
+from egoveil.transforms.release.selection import Selection, look_again, split, tables_of
+
+
+@dataclass(frozen=True)
+class Terms:
+    name: str
+    license: str
+    scheme: str
+    seed: int
+
+
+def describe(
+    dataset: Dataset, to: Destination, selection: Selection, settings: Settings, terms: Terms
+) -> Info:
+    detectors, fills = zip(*{one.method for one in selection.chosen.values()}, strict=True)
+    address = to.url if storage.is_s3(to.url) else f"s3://{BUCKET}/{to.folder}"
+    audit = leak_rate(filter(None, dataset.each(dataset.record, selection.audited)))
+    return Info.model_validate(
+        vars(terms)
+        | {
+            "dataset_id": pseudonyms_of(dataset).dataset,
+            "version": to.version,
+            "released_on": datetime.now(UTC).date().isoformat(),
+            "software": f"egoveil {version('egoveil')}",
+            "layout": settings.layout,
+            "address": address if settings.layout == "ego4d" else "",
+            "codec": settings.codec,
+            "detectors": sorted(set(detectors)),
+            "fills": sorted(set(fills)),
+            "one_reviewer": any(one.alone for one in selection.chosen.values()),
+            "audit": audit and {name: getattr(audit, name) for name in Audit.model_fields},
+            "released_videos": len(selection.chosen),
+        }
+    )
+
+
+def assemble(
+    dataset: Dataset,
+    to: Destination,
+    selection: Selection,
+    files: Sequence[File],
+    settings: Settings,
+    terms: Terms,
+) -> Contents | None:
+    """What the version holds, once its files are made. None if no video is left."""
+    look_again(dataset, selection)
+    if not selection.chosen:
+        return None
+    labels = split(dataset, selection, files, terms.scheme, terms.seed)
+    if not selection.chosen:
+        return None
+    files = [file for file in files if file.video_uid in selection.chosen]
+    tables = tables_of(dataset, selection.chosen, files, labels, terms.scheme, settings)
+    contents = Contents(describe(dataset, to, selection, settings, terms), tables, {})
+    return replace(contents, annotations=released_tables(dataset, contents.released()))
+
+
+def publish(to: Destination, contents: Contents) -> Info:
+    to.keep_only(set(contents.tables["files"]["path"].to_pylist()))
+    info = write_documents(to.work, contents)
+    to.publish(info)
+    return info
