@@ -35,6 +35,9 @@ X264 = {
     "color_primaries": "bt709",
     "color_trc": "bt709",
 }
+# Each thread and each frame of look-ahead holds several pictures: at 4K these save 360 MB.
+LARGE_PIXELS = 2560 * 1920
+X264_LARGE = {"threads": "1", "rc-lookahead": "6"}
 # No encoder name or date in the file, and the index first so that browsers can start at once.
 MP4 = {"fflags": "+bitexact", "video_track_timescale": str(TIME_BASE.denominator)}
 WEB_MP4 = MP4 | {"movflags": "+faststart"}
@@ -61,6 +64,8 @@ def encode(
     codec: str = "libx264",
     options: Mapping[str, str] = X264,
 ) -> None:
+    if codec == "libx264" and width * height > LARGE_PIXELS:
+        options = {**options, **X264_LARGE}
     with av.open(out, "w", "mp4", container_options=MP4) as container:
         stream = container.add_stream(codec, FPS, options)
         assert isinstance(stream, av.VideoStream)
