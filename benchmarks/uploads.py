@@ -108,9 +108,10 @@ def speed(folder, scratch):
         with portal_on(kind, scratch) as portal:
             to_portal = "--server", portal.url, "--token", portal.token
             own_s, own_mb = timed(*EGOVEIL, "upload", folder, *to_portal)
+            portal_mb = peak_mb(portal.process.pid)
             print(
                 f"egoveil upload to {kind}: {own_s:.1f} s, {boto3_s / own_s:.2f} of boto3's speed; "
-                f"peak {own_mb:.0f} MB in the sender, {peak_mb(portal.process.pid):.0f} in the portal",
+                f"peak {own_mb:.0f} MB in the sender, {portal_mb:.0f} in the portal",
                 flush=True,
             )
 

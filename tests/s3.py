@@ -56,7 +56,7 @@ def command(weed, folder, ports):
         *(weed, "server", f"-dir={folder}", "-ip=127.0.0.1", "-ip.bind=127.0.0.1"),
         *("-s3", f"-s3.config={folder}/s3.json", "-s3.port.iceberg=0", "-master.telemetry=false"),
         "-master.peers=none",  # or the first write waits for an election
-        *("-master.volumeSizeLimitMB=256", "-volume.max=1000", "-volume.preStopSeconds=0"),
+        *("-master.volumeSizeLimitMB=20000", "-volume.max=100", "-volume.preStopSeconds=0"),
         *(f"{flag}={port}" for flag, port in zip(flags, ports, strict=True)),
     ]
 

@@ -174,7 +174,7 @@ def test_check_lists_every_problem_at_once_with_its_place(tmp_path):
         "row 3, column consent: it is empty",
         "row 4, column participant_id: p1 is P1 in row 2",
         "row 5, column file: row 4 names c.mp4 too",
-        "row 5, column remove: a span starts at 1:00:00",
+        "row 5, column remove: a span to remove starts at 3600 s",
         "row 6, column file: ../d.mp4 leaves the folder",
         "row 7, column file: there is no recording e.mp5. Is it e.mp4?",
         "row 8, column file: copy.mp4 is the same footage",

@@ -175,14 +175,18 @@ def test_a_read_never_mixes_two_versions(s3_url):
 
 
 def test_an_answer_that_breaks_off_is_fetched_again(s3_url, on_answer):
-    class Broken:
-        def read(self):
+    class Broken(io.BytesIO):
+        def read(self, size=None):
+            if size and not self.tell():
+                return super().read()
             raise ResponseStreamingError(error="cut")
 
     Store(s3_url).write("file", b"whole")
     faults = [{"Body": Broken()}]
     on_answer("GetObject", lambda parsed, **_: parsed.update(faults.pop() if faults else {}))
     assert (Store(s3_url).read("file"), faults) == (b"whole", [])
+    faults.append({"Body": Broken(b"wh")})
+    assert list(storage.chunks(f"{s3_url}/file")) == [b"wh", b"ole"]
 
 
 def test_an_update_whose_answer_was_lost_is_made_once(s3_url, on_answer):

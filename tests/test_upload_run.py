@@ -34,6 +34,7 @@ def approved(record):
         source_sha256=tuple(part.source.sha256 for part in record.recording.components),
         revision=record.render.revision,
         video_sha256=record.render.video_sha256,
+        consent=record.facts.consent,
     )
     return record.model_copy(update={"review": Review(approval=approval)})
 

@@ -45,6 +45,17 @@ class Facts(Frozen):
     stated_in: tuple[tuple[str, str], ...] = ()  # a sheet's folder, and the file that it named
 
 
+def within(facts: Facts, duration_s: float) -> Facts:
+    """A span after the end is a slip, so what the wearer wanted removed is still there."""
+    if all(start_s < duration_s for start_s, _ in facts.remove_s):
+        return facts
+    dispute = (
+        f"a span to remove starts at {max(facts.remove_s)[0]:g} s, but the recording ends at "
+        f"{duration_s:.1f} s. Write times as h:mm:ss from its start"
+    )
+    return facts.model_copy(update={"consent": None, "audio": False, "dispute": dispute})
+
+
 def agreed(rows: Iterable[Facts]) -> Facts:
     """The facts of one content that is found under several names, some perhaps with no row.
 

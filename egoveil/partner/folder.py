@@ -9,6 +9,8 @@ from datetime import date, timedelta
 
 from egoveil import storage
 from egoveil.errors import RecordingError, UsageError
+from egoveil.manifests.base import FPS
+from egoveil.manifests.facts import within
 from egoveil.partner.hashes import part_hashes
 from egoveil.storage.handover import write_file
 from egoveil.transforms.cameras import Found
@@ -65,15 +67,11 @@ def differing_copies(parcel: Parcel) -> Iterator[str]:
 
 
 def late_spans(parcel: Parcel, inspected: Mapping[str, Inspected]) -> Iterator[str]:
-    """Minutes typed as hours would otherwise remove nothing, and nobody would know."""
     for source, one in inspected.items():
         # A Pupil recording's parts have gaps between them, of which the headers say nothing.
         known = one.duration_s and not (one.found.companions and len(one.found.videos) > 1)
-        for start_s, _ in parcel.facts(one.found).remove_s:
-            if known and start_s >= one.duration_s + 1:
-                cause = f"a span starts at {clock(start_s)}, but the recording ends at "
-                cause += f"{clock(one.duration_s)}. Write times as h:mm:ss from its start"
-                yield str(parcel.described.rows[source].error("remove", cause))
+        if known and (late := within(parcel.facts(one.found), one.duration_s + 1 / FPS).dispute):
+            yield str(parcel.described.rows[source].error("remove", late))
 
 
 def clock(seconds: float) -> str:

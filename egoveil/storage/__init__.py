@@ -62,12 +62,17 @@ def open_read(url: str) -> BinaryIO:
     return backend(url).open_read(url)
 
 
+def chunks(url: str) -> Iterator[bytes]:
+    """All of a file, from its start. On S3 that is cheaper than reading it by ranges."""
+    for chunk in backend(url).chunks(url, CHUNK_BYTES):
+        tick()
+        yield chunk
+
+
 def sha256(url: str) -> str:
     digest = hashlib.sha256()
-    with open_read(url) as file:
-        while chunk := file.read(CHUNK_BYTES):
-            digest.update(chunk)
-            tick()
+    for chunk in chunks(url):
+        digest.update(chunk)
     return digest.hexdigest()
 
 
@@ -138,10 +143,8 @@ class Store:
                 with suppress(OSError):  # another disk, or one without hard links
                     local.hardlink_to(source_url)
                     return
-            with open_read(source_url) as source, local.open("wb") as target:
-                while chunk := source.read(CHUNK_BYTES):
-                    target.write(chunk)
-                    tick()
+            with local.open("wb") as target:
+                target.writelines(chunks(source_url))
 
     @property
     def can_rename(self) -> bool:
@@ -193,7 +196,7 @@ class Parts:
         """The size in bytes of each part that is whole."""
         return backend(self.url).parts(self.url, self.handle)
 
-    def put(self, index: int, offset: int, content: bytes) -> None:
+    def put(self, index: int, offset: int, content: bytes | bytearray) -> None:
         backend(self.url).put_part(self.url, self.handle, index, offset, content)
 
     def address(self, index: int, size_bytes: int, valid_s: int) -> str | None:

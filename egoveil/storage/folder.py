@@ -50,6 +50,12 @@ def open_read(url: str) -> BinaryIO:
     return Path(url).open("rb")
 
 
+def chunks(url: str, chunk_bytes: int) -> Iterator[bytes]:
+    with open_read(url) as file:
+        while chunk := file.read(chunk_bytes):
+            yield chunk
+
+
 def exists(url: str) -> bool:
     return Path(url).is_file()
 

@@ -19,6 +19,7 @@ from egoveil.storage.entry import Entry
 from egoveil.storage.folder import sweep_scratch
 from egoveil.storage.s3_client import ChangedError, as_file_errors, call, client, pages, place
 from egoveil.storage.s3_reader import Reader, get
+from egoveil.storage.s3_reader import chunks as chunks
 
 READERS = 16  # threads that read small files at once
 ONE_REQUEST_BYTES = 16 << 20

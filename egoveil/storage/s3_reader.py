@@ -4,6 +4,8 @@ import errno
 import io
 import time
 from collections import deque
+from collections.abc import Iterator
+from contextlib import closing
 from typing import Any
 
 from botocore import exceptions
@@ -15,6 +17,7 @@ LARGEST_FETCH_BYTES = 8 << 20
 # A demuxer goes back and forth between a file's tracks and its index.
 FETCHES_KEPT = 3
 BODY_TRIES = 4
+BROKEN_OFF = exceptions.HTTPClientError, exceptions.IncompleteReadError
 
 
 def get(url: str, **arguments: Any) -> tuple[bytes, dict[str, Any]]:
@@ -25,11 +28,29 @@ def get(url: str, **arguments: Any) -> tuple[bytes, dict[str, Any]]:
             try:
                 content = answer["Body"].read()
                 break
-            except (exceptions.HTTPClientError, exceptions.IncompleteReadError):
+            except BROKEN_OFF:
                 if not tries_left:
                     raise
         time.sleep(1 / (1 + tries_left))
     return content, answer
+
+
+def chunks(url: str, chunk_bytes: int) -> Iterator[bytes]:
+    """The whole object in one request, or in another from where an answer broke off."""
+    position = failures = 0
+    rest: dict[str, str] = {}
+    while True:
+        answer = call("get_object", url, **rest)
+        with as_file_errors(url), closing(answer["Body"]) as body:
+            try:
+                while chunk := body.read(chunk_bytes):
+                    position, failures = position + len(chunk), 0
+                    yield chunk
+                return
+            except BROKEN_OFF:
+                if (failures := failures + 1) == BODY_TRIES:
+                    raise
+        rest = {"Range": f"bytes={position}-", "IfMatch": answer["ETag"]}
 
 
 class Reader(io.RawIOBase):

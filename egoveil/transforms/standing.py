@@ -38,7 +38,7 @@ class Total:
 
 def of_record(record: Record, failure: Failure | None) -> tuple[State, str | None]:
     if record.facts.dispute:
-        return "failed", f"{record.facts.dispute.capitalize()}."
+        return "failed", f"{record.facts.dispute[0].upper()}{record.facts.dispute[1:]}."
     if not record.current_render:
         return ("failed", failure.error) if failure else ("processing", None)
     if record.review.withheld:

@@ -23,7 +23,7 @@ def status(
         return
     rows = [(printable(x.site or "(no site)"), x.state, x.recordings, x.hours) for x in totals]
     all_of_it = "All", "", sum(x.recordings for x in totals), sum(x.hours for x in totals)
-    width = max(len(site) for site, *_ in (*rows, ("Site",)))
+    width = max([len("Site"), *(len(row[0]) for row in rows)])
     say(f"{'Site':{width}}  {'State':10}  {'Recordings':>10}  {'Hours':>9}")
     for site, state, recordings, hours in (*rows, all_of_it):
         say(f"{site:{width}}  {state:10}  {recordings:10,}  {hours:9,.3f}")

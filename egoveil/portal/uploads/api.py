@@ -71,18 +71,18 @@ class Closing(BaseModel):
     uploads: list[Annotated[str, Field(pattern=HEX_ID)]] = Field(max_length=MOST_RECORDINGS)
 
 
-async def body_of(request: Request, most_bytes: int) -> bytes:
-    chunks, size_bytes = [], 0
+async def body_of(request: Request, most_bytes: int) -> bytearray:
+    body = bytearray()
     try:
         async with asyncio.timeout(SILENCE_S) as patience:
             async for chunk in request.stream():
                 patience.reschedule(asyncio.get_running_loop().time() + SILENCE_S)
-                if (size_bytes := size_bytes + len(chunk)) > most_bytes:
+                if len(body) + len(chunk) > most_bytes:
                     raise HTTPException(413, f"The request is larger than {most_bytes:,} bytes.")
-                chunks.append(chunk)
+                body += chunk
     except (TimeoutError, ClientDisconnect):
         raise HTTPException(408, "The connection was cut. Send it again.") from None
-    return b"".join(chunks)
+    return body
 
 
 @router.get("/site")

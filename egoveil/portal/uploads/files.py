@@ -16,7 +16,7 @@ from fastapi import HTTPException
 
 from egoveil import storage
 from egoveil.manifests.dataset import Dataset
-from egoveil.manifests.uploads import Held, Upload, digest_of, part_ranges
+from egoveil.manifests.uploads import Held, Upload, digest_of, part_bytes, part_ranges
 from egoveil.portal.uploads.batches import UnknownUploadError, change, refuse_withdrawn, upload_at
 from egoveil.storage import Parts
 
@@ -25,7 +25,7 @@ ADDRESS_VALID_S = 15 * 60
 ANSWER_WITHIN_S = 10
 TOUCH_EVERY_S = 3600
 SPARE_BYTES = 64 << 20  # so that accounts and reviews can still be saved
-PARTS_AHEAD = 2
+CHUNKS_AHEAD = 4
 FULL = "The server's disk is full. Tell its operator, then go on: what has arrived is kept."
 
 
@@ -57,16 +57,19 @@ def note(dataset: Dataset, upload: Upload, number: int, **news: str | None) -> U
 
 def read_back(url: str, size_bytes: int) -> tuple[str, str]:
     """The file's digest and its SHA-256, from one reading."""
-    whole, of_parts = hashlib.sha256(), []
+    whole, step = hashlib.sha256(), part_bytes(size_bytes)
+    of_parts, position = [hashlib.sha256() for _ in part_ranges(size_bytes)], 0
     pending: deque[Future[None]] = deque()
-    with storage.open_read(url) as file, ThreadPoolExecutor(1) as beside:
-        for part in part_ranges(size_bytes):
-            content = file.read(len(part))
-            pending.append(beside.submit(whole.update, content))
-            of_parts.append(hashlib.sha256(content).hexdigest())
-            if len(pending) > PARTS_AHEAD:
+    with ThreadPoolExecutor(1) as beside:
+        for chunk in storage.chunks(url):
+            pending.append(beside.submit(whole.update, chunk))
+            left = memoryview(chunk)
+            while some := left[: step - position % step]:
+                of_parts[position // step].update(some)
+                left, position = left[len(some) :], position + len(some)
+            if len(pending) > CHUNKS_AHEAD:
                 pending.popleft().result()
-    return digest_of(of_parts), whole.hexdigest()
+    return digest_of(part.hexdigest() for part in of_parts), whole.hexdigest()
 
 
 def check(dataset: Dataset, upload: Upload, number: int, parts: Parts | None) -> None:
@@ -160,7 +163,7 @@ def part_of(upload: Upload, number: int, index: int) -> range:
 
 
 def take_part(
-    dataset: Dataset, upload: Upload, number: int, index: int, content: bytes, sha256: str
+    dataset: Dataset, upload: Upload, number: int, index: int, content: bytearray, sha256: str
 ) -> None:
     file, part = upload.files[number], part_of(upload, number, index)
     if len(content) != len(part) or hashlib.sha256(content).hexdigest() != sha256:

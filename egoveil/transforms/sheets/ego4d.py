@@ -84,7 +84,9 @@ class Files:
         return owner if owner.videos == entries else Found("video", entries)
 
 
-def by_video(sheets: Mapping[str, str], kind: str, ids: set[str], report: Report) -> Any:
+def by_video(
+    sheets: Mapping[str, str], kind: str, ids: set[str], report: Report
+) -> dict[str, list[Row]]:
     grouped = defaultdict(list)
     for row in rows_of(sheets[kind], [ID, "component_index", PATH]) if kind in sheets else ():
         grouped[folded(row.cells[ID])].append(row)
@@ -114,7 +116,8 @@ def lookup(sheets: Mapping[str, str], kind: str) -> dict[str, str]:
 
 
 def groups_of(sheets: Mapping[str, str], report: Report) -> dict[str, str]:
-    url, groups = sheets.get("synchronized_videos"), {}
+    url = sheets.get("synchronized_videos")
+    groups: dict[str, str] = {}
     for row in rows_of(url, ["video_grouping_id", "associated_videos"]) if url else ():
         with report.catching():
             named = json_in(row, "associated_videos", dict)
@@ -122,7 +125,9 @@ def groups_of(sheets: Mapping[str, str], report: Report) -> dict[str, str]:
     return groups
 
 
-def own_cells(row: Row, names: Mapping[str, Mapping[str, str]], day_first: bool | None) -> Any:
+def own_cells(
+    row: Row, names: Mapping[str, Mapping[str, str]], day_first: bool | None
+) -> dict[str, str]:
     def named(kind: str, number: object) -> str:
         text = str(number).removesuffix(".0")
         return text and names[kind].get(text, f"Ego4D {kind} {text}")

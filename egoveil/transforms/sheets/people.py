@@ -28,7 +28,9 @@ def age_in(row: Row) -> str | None:
     text = text_in(row, "age")
     if text is None or not re.search(r"\d", text):
         return text  # such as "prefer not to say"
-    plain = re.sub(r"[.,]0+$", "", re.sub(r" ?[-\u2010-\u2015] ?", "-", text))
+    if re.fullmatch(r"\d[\d.,]*(e\+?\d\d?)?", text, re.IGNORECASE):
+        text = str(int(row.number_in("age")))
+    plain = re.sub(r" ?[-\u2010-\u2015] ?", "-", text)
     if max(map(int, re.findall(r"\d+", plain))) > OLDEST:
         raise row.error("age", f"{text} is no age. Write years, such as 34 or 30-39")
     return plain

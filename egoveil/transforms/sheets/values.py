@@ -2,6 +2,7 @@
 
 import math
 import re
+import unicodedata
 from collections.abc import Iterable
 from datetime import date, datetime, timedelta
 from typing import cast, get_args
@@ -21,11 +22,14 @@ TIME = r"\d+(?::[0-5]\d){0,2}(?:[.,]\d+)?"
 SPAN = re.compile(
     rf"({TIME}|start) *s? *(?:[-\u2010-\u2015\u2212]|to) *({TIME}|end)(?: *s\b)?(?:[\s,;|]+|$)"
 )
+INVISIBLE = re.compile(r"\x1b\[[\d;]*m|[\x00-\x08\x0e-\x1b\x7f\xad\u200b\u200e\u200f\u2060\ufeff]")
 YEAR_LAST = re.compile(r"(\d{1,2})([-/. ]) ?(\d{1,2})[-/. ] ?(\d{4}|\d\d)\b")
 
 
 def text_in(row: Row, column: str) -> str | None:
-    text = " ".join(row.cells.get(column, "").split())
+    """Without what cannot be seen, so that two ids that look the same are the same."""
+    words = unicodedata.normalize("NFKC", row.cells.get(column, ""))
+    text = " ".join(INVISIBLE.sub("", words).split())
     if len(text) > LONGEST_TEXT:
         raise row.error(column, f"it is over {LONGEST_TEXT} characters long. Shorten it")
     return text or None
