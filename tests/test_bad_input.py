@@ -212,3 +212,12 @@ def test_a_dataset_from_a_later_version_is_not_touched(tmp_path):
     (tmp_path / "dataset.json").write_text('{"format_version": 99}')
     with pytest.raises(UsageError, match="Upgrade egoveil"):
         open_dataset(tmp_path, create=True)
+
+
+def test_what_was_made_of_a_damaged_file_goes_when_the_file_does(tmp_path):
+    (tmp_path / "in").mkdir()
+    damaged(tmp_path / "in/walk.mp4")
+    (failure,) = run(tmp_path / "in", tmp_path / "d", workers=1).failed
+    clip(tmp_path / "in/walk.mp4", "-t 0.2")
+    assert run(tmp_path / "in", tmp_path / "d", workers=1).ok
+    assert not [path for path in (tmp_path / "d").rglob("*") if failure.video_uid in str(path)]

@@ -172,3 +172,12 @@ def test_memory_does_not_grow_with_length(tmp_path):
 
     # Keeping the longer one's pictures would take 200 MB in each worker.
     assert peak_mb(40) < peak_mb(4) + 60
+
+
+def test_a_new_model_scans_again_and_the_old_scan_goes(street, dataset, monkeypatch):
+    (before,) = dataset.records()
+    monkeypatch.setattr(steps, "model_name", lambda: "builtin:newer")
+    _, after = process(street, dataset.root)
+    assert after.scan.detector == "builtin:newer"
+    assert after.current_render
+    assert not [path for path in dataset.files() if before.scan.key in path]

@@ -113,6 +113,10 @@ def number_tracks(sightings: Array, following: Array) -> Array:
     return np.unique(first, return_inverse=True)[1][rows]
 
 
+def scan_path(video_uid: str, scan_key: str) -> str:
+    return recording_path(video_uid, f"scan-{scan_key}")
+
+
 def gather(dataset: Dataset, job: Job) -> Scan:
     """Join the segments' notes into the recording's tables."""
     paths = {}
@@ -132,7 +136,7 @@ def gather(dataset: Dataset, job: Job) -> Scan:
                 (pc.field("x0") < pc.field("x1")) & (pc.field("y0") < pc.field("y1"))
             )
             table = table.sort_by([("frame", "ascending"), ("track", "ascending")])
-        path = recording_path(job.recording.video_uid, f"scan-{job.scan_key}/{name}.parquet")
+        path = f"{scan_path(job.recording.video_uid, job.scan_key)}/{name}.parquet"
         dataset.write_table(path, table)
         paths[f"{name}_path"] = path
     return Scan(key=job.scan_key, detector=job.detector, **paths)

@@ -17,9 +17,9 @@ from egoveil.transforms.plan import Job, Task, is_scanned, plan
 from egoveil.transforms.prepare import prepare, uid_of
 from egoveil.transforms.render import is_rendered, publish, render_audio
 from egoveil.transforms.revision import removed_spans
-from egoveil.transforms.scan import gather, scan
+from egoveil.transforms.scan import gather, scan, scan_path
 from egoveil.transforms.sensors import place_sensors
-from egoveil.transforms.withdrawn import refuse_withdrawn, unless_withdrawn
+from egoveil.transforms.withdrawn import erase_recording, refuse_withdrawn, unless_withdrawn
 
 
 @dataclass(frozen=True)
@@ -117,6 +117,8 @@ def finish(dataset: Dataset, job: Job) -> Done:
 
         already = is_rendered(dataset, dataset.change_record(recording.video_uid, apply))
         record = publish(dataset, recording.video_uid)
+        if before and before.scan.key != scanned.key:
+            dataset.erase(scan_path(recording.video_uid, before.scan.key))
     assert record.render
     return Done(
         recording.video_uid,
@@ -145,9 +147,12 @@ def keep_failures(dataset: Dataset, failed: Sequence[Failure], searched: Sequenc
     """Earlier failures in the places just searched have been repaired or removed, or are here."""
     places = {place.rstrip("/") for place in searched}
     again = {failure.source for failure in failed}
+    still_failing = {failure.video_uid for failure in failed}
     for old in list(dataset.failures()):
         folders = itertools.accumulate(old.source.split("/"), "{}/{}".format)
         if old.source not in again and not places.isdisjoint(folders):
+            if old.video_uid not in still_failing and dataset.record(old.video_uid) is None:
+                erase_recording(dataset, old.video_uid)  # the part before the damage
             dataset.delete(failure_path(old.source))
     withdrawals = read_withdrawals(dataset)
     for failure in failed:
