@@ -82,7 +82,7 @@ def encode(
 @contextmanager
 def open_own(url: str) -> Iterator[InputContainer]:
     """A file that we wrote. It is only remuxed, so no time is spent decoding its first frames."""
-    options = {"codec_whitelist": "none"}
+    options = {"codec_whitelist": "vp9"}  # its header needs the pixel format, which takes decoding
     with (
         storage.open_read(url) as file,
         av.open(file, "r", "mp4", container_options=options) as own,

@@ -5,9 +5,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from egoveil.deid.detectors.builtin import model_name
+from egoveil.manifests.base import FPS
 from egoveil.manifests.camera_columns import warnings_of
 from egoveil.manifests.dataset import Dataset, failure_path
-from egoveil.manifests.facts import Facts, agreed
+from egoveil.manifests.facts import Facts, agreed, within
 from egoveil.manifests.recording import Source
 from egoveil.manifests.records import Failure, Fill, Record, Scan
 from egoveil.manifests.withdrawals import read_withdrawals
@@ -64,7 +65,7 @@ def start(dataset: Dataset, request: Request) -> Planned:
     record = dataset.record(recording.video_uid)
     fill = request.fill or (record.fill if record else "soft")
     facts = request.facts or (record.facts if record else Facts())
-    job = Job(recording, model_name(), fill, facts)
+    job = Job(recording, model_name(), fill, within(facts, recording.num_frames / FPS))
     return Planned(job, tuple(plan(dataset, job, request.spread)), request.facts is not None)
 
 
