@@ -80,6 +80,11 @@ def test_tables_are_read_as_people_save_them(tmp_path, encoding, separator):
     ]
 
 
+def test_utf8_is_never_taken_for_another_encoding(tmp_path):
+    path = write(tmp_path / "labels.csv", [HEADER, [0, "旷关惶互", 1, 2, 3, 4, "Zoë"]])
+    assert next(read_rows(str(path), HEADER)).cells["label"] == "旷关惶互"
+
+
 def test_a_workbook_is_read_from_whichever_sheet_has_the_table(tmp_path):
     book = openpyxl.Workbook()
     book.active.append(["Notes"])

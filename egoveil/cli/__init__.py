@@ -1,6 +1,7 @@
 """The command line: it parses, calls and prints. Commands import their work only when they run."""
 
 import importlib
+import io
 import pkgutil
 import sys
 from importlib.metadata import version
@@ -40,6 +41,8 @@ for module in pkgutil.iter_modules(commands.__path__):
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a name that the terminal cannot show
     try:
         app(prog_name="egoveil")
     except (EgoveilError, OSError) as error:

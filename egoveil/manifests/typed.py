@@ -12,15 +12,13 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-import charset_normalizer
-
 from egoveil import storage
 from egoveil.errors import UsageError
 
 LARGEST_BYTES = 1 << 30
 HEADER_WITHIN_ROWS = 50
 SEPARATORS = ",;\t|"
-ENCODINGS = ["utf_8", "utf_16", "cp1252"]
+ENCODINGS = ["utf-8", "cp1252"]  # in this order, unless a byte order mark says otherwise
 WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
 PLAIN_NUMBER = re.compile(r"\d{1,15}(\.\d*)?")
 
@@ -142,12 +140,11 @@ def read_content(url: str) -> bytes:
 
 def read_utf8(url: str) -> bytes:
     """A text file's content as UTF-8, however it was saved."""
-    matches = charset_normalizer.from_bytes(
-        read_content(url), cp_isolation=ENCODINGS, threshold=1.0
-    )
-    if (text := matches.best()) is None:
-        raise TableError(f"{url}: it is not text. Save it as CSV UTF-8.")
-    return str(text).encode()
+    from bs4 import UnicodeDammit
+
+    return (
+        UnicodeDammit(read_content(url), user_encodings=ENCODINGS).unicode_markup or ""
+    ).encode()
 
 
 def readings(url: str) -> Iterator[tuple[Iterable[Sequence[str]], bool]]:
