@@ -45,7 +45,7 @@ def test_the_command_releases_what_is_approved_and_lists_the_rest(study, uids, t
     assert done.returncode == 0, done.stderr
     assert "Released v1: 3 videos" in done.stdout
     assert (
-        f"not been approved. Have it reviewed with `egoveil serve`:\n  {uids['mute']}"
+        f"no current approval. Have it reviewed with `egoveil serve`:\n  {uids['mute']}"
         in done.stdout
     )
     assert f"its consent is none:\n  {uids['right']}" in done.stdout
@@ -90,7 +90,7 @@ CHANGES = {
     "consent none": (new_consent(consent="none"), "consent is none"),
     "no consent": (new_consent(consent=None), "no consent"),
     "consent to faces": (lambda d, r: change(d, r.video_uid, "facts", consent="faces"), "consent"),
-    "consent to sound": (new_consent(audio=True), "consent changed"),
+    "consent to sound": (new_consent(audio=True), "reviewed"),
     "a span to remove": (
         lambda d, r: change(d, r.video_uid, "facts", remove_s=((0, 1),)),
         "changed",

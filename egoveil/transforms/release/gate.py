@@ -52,7 +52,7 @@ def stated_fault(record: Record, withdrawals: Withdrawals) -> str | None:
     if record.review.withheld:
         return "a reviewer withheld it"
     if approval is None:
-        return "it has not been approved. Have it reviewed with `egoveil serve`"
+        return "it has no current approval. Have it reviewed with `egoveil serve`"
     if approval.consent != facts.consent or (facts.audio and not approval.audio):
         return "its consent changed after it was approved. Have it reviewed again"
     if record.status != "approved":
