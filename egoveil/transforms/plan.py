@@ -6,13 +6,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from egoveil.manifests.base import content_key
+from egoveil.manifests.base import Span, content_key
 from egoveil.manifests.dataset import Dataset, work_path
 from egoveil.manifests.facts import Facts
 from egoveil.manifests.recording import Recording
 from egoveil.manifests.records import Fill, Record
 from egoveil.transforms.audio import channel_count
 from egoveil.transforms.encode import segments
+from egoveil.transforms.revision import removed_spans
 
 # Raise it when the same pictures and model would give other masks.
 SCAN_VERSION = 1
@@ -28,6 +29,10 @@ class Job:
     detector: str
     fill: Fill
     facts: Facts
+
+    @property
+    def blanked(self) -> tuple[Span, ...]:
+        return removed_spans(self.facts, self.recording.num_frames, self.recording.gaps)
 
     @property
     def scan_key(self) -> str:

@@ -25,7 +25,7 @@ from egoveil.transforms.encode import encode, segments
 from egoveil.transforms.plan import Job, notes_path
 from egoveil.transforms.render import hide, segment_key, segment_path
 from egoveil.transforms.review.crops import cropped
-from egoveil.transforms.revision import is_hidden, removed_spans
+from egoveil.transforms.revision import is_hidden
 
 # Edges that lie on the encoder's blocks cost fewer bits.
 MASK_GRID_PX = 8
@@ -57,7 +57,7 @@ def scan(dataset: Dataset, job: Job, wanted: Sequence[range]) -> None:
     frames = range(wanted[0].start, wanted[-1].stop)
     source = pictures(dataset, recording, frames_needed(frames, recording.num_frames))
     masked = find_masks(source, frames, recording.num_frames, load_detector())
-    blanked = removed_spans(job.facts, recording.num_frames)
+    blanked = job.blanked
     for segment in wanted:
         notes = Notes([], [], [], [])
         with dataset.scratch() as local:
@@ -77,7 +77,7 @@ def scan(dataset: Dataset, job: Job, wanted: Sequence[range]) -> None:
 def noted(frames: Iterable[Masked], job: Job, notes: Notes) -> Iterator[Picture]:
     """Each picture with its masks filled, while everything found in it is written down."""
     size = job.recording.width, job.recording.height
-    blanked = removed_spans(job.facts, job.recording.num_frames)
+    blanked = job.blanked
     for one in frames:
         filled = []
         boxes = covering(

@@ -17,7 +17,6 @@ from egoveil.transforms.media import identify, legible
 from egoveil.transforms.plan import Job, Task, is_scanned, plan
 from egoveil.transforms.prepare import prepare, uid_of
 from egoveil.transforms.render import is_rendered, publish, render_audio
-from egoveil.transforms.revision import removed_spans
 from egoveil.transforms.scan import gather, scan, scan_path
 from egoveil.transforms.sensors import place_sensors
 from egoveil.transforms.withdrawn import erase_recording, refuse_withdrawn, unless_withdrawn
@@ -85,7 +84,7 @@ def work(dataset: Dataset, task: Task) -> None:
         if task.segments:
             scan(dataset, task.job, task.segments)
         else:
-            render_audio(dataset, recording, removed_spans(task.job.facts, recording.num_frames))
+            render_audio(dataset, recording, task.job.blanked)
 
 
 def whole_scan(dataset: Dataset, job: Job) -> Scan:
