@@ -158,6 +158,18 @@ def test_a_sheet_reads_the_same_from_a_spreadsheet_of_another_locale(store, uid,
     assert kept(store, uid, "start_s narration_pass text") == [(1.5, 2, "café"), (2.5, 1, "café")]
 
 
+def test_a_filled_in_sheet_of_tasks_is_read_by_its_own_times(store, uid, tmp_path):
+    make_tasks(store.root, path := tmp_path / "tasks.csv")
+    task = read_sheet(path)[1]
+    rows = [(*task.values(), "", "#summary C cooks"), (*task.values(), "7.5 s", "#C\xa0C sits")]
+    result = load(store, sheet(path, " ".join([*task, "time", "text"]), *rows))
+    assert not result.problems + result.unused_columns
+    assert kept(store, uid, "start_s end_s narration_pass text") == [
+        (0, 80, 2, "#summary C cooks"),
+        (7.5, None, 2, "#C C sits"),
+    ]
+
+
 @given(st.integers(0, 99), st.integers(0, 59), st.integers(0, 59_999))
 def test_clock_times(hours, minutes, ms):
     text = f"{hours}:{minutes:02}:{ms / 1000:06.3f}"
@@ -184,10 +196,11 @@ def test_a_corrected_or_moved_file_doubles_nothing_and_can_be_removed(store, uid
         ("a.json", '{"hello": 1}', "neither narration.json"),
         ("a.sbv", "hello", "no line such as"),
         ("a.csv", "video_uid,start_s,remark\nv,1,x", "no column holds a label"),
+        ("a.csv", "video;start;text\nv;1.500;x\nv;2,5;y", "1.500 is ambiguous"),
         ("a.csv", "video_uid,text\nv,x", "lacks start_s"),
         ("a.csv", "video_uid,start_s,text\n", "holds no labels"),
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_a_refused_file_leaves_the_dataset_as_it_was(store, uid, tmp_path, name, content, cause):
     good = sheet(tmp_path / "good.csv", "video_uid start_s text", (uid, 1, "x"))

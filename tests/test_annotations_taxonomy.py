@@ -41,6 +41,16 @@ def test_particles_compounds_collectives_and_tags():
     assert {text: (x.verb, " ".join(x.nouns)) for text, x in found.items()} == EXAMPLES
 
 
+def test_a_class_may_depend_on_the_preposition_or_the_noun(tmp_path):
+    rows = [("verb", *x) for x in (("put", "put"), ("put+into", "insert"), ("open+tap", "turn-on"))]
+    table = sheet(tmp_path / "table.csv", "kind word class", *rows)
+    said = ["put pan on hob", "put pan into sink", "open the water tap", "open door"]
+    path = sheet(tmp_path / "said.csv", "narration", *zip(said))
+    taxonomy(tmp_path, file=path, class_tables=[table])
+    found = [row["verb_class"] for row in read_sheet(tmp_path / "narrations.csv")]
+    assert found == ["put", "insert", "turn-on", ""]
+
+
 def test_a_missing_model_is_met_with_the_install_command(monkeypatch):
     monkeypatch.setattr(words, "MODEL", "en_core_web_absent")
     with pytest.raises(UsageError, match="spacy download en_core_web_sm"):

@@ -15,7 +15,7 @@ from egoveil.manifests.annotations import sheets
 from egoveil.manifests.annotations.measures import DIGITS, overlaps
 from egoveil.manifests.annotations.schema import CORNERS
 from egoveil.manifests.annotations.sheets import Box, Place, Problem
-from egoveil.manifests.typed import Row, TableError, read_rows
+from egoveil.manifests.typed import Row, TableError
 
 Segment = tuple[float, float]
 Drawn = Mapping[int, Sequence[Box]]  # one annotator's boxes by frame
@@ -154,7 +154,7 @@ def agree(file: Place, out: Place) -> Agreed:
     """Write one segment for each narration, or one annotator's boxes for each object."""
     url = storage.absolute(file)
     target = sheets.target_of(out, url)
-    given = list(read_rows(url, [sheets.VIDEO, SUBJECT, sheets.ANNOTATOR]))
+    given = list(sheets.timed_rows(url, [sheets.VIDEO, SUBJECT, sheets.ANNOTATOR]))
     if not given:
         raise TableError(f"{url}: it has no rows below its header. Add the annotators' rows.")
     boxes = has_boxes(given[0])

@@ -21,7 +21,7 @@ CLASSES_PATH = "annotations/classes.json"
 WORDS_NAME = "words.parquet"
 MANY_SHOT_OVER = 100
 PRONOUN = "it"  # stands for any pronoun, until the noun before it is known
-WORDS = pa.schema([FIELDS["text"], FIELDS["verb"], FIELDS["nouns"]])
+WORDS = pa.schema([FIELDS["text"], FIELDS["verb"], FIELDS["nouns"], ("preposition", pa.string())])
 
 CLASS = ("class", "class_key", "key", "label")
 MEMBERS = ("word", "words", "verbs", "nouns", "instances", "group", "verb", "noun")
@@ -30,6 +30,7 @@ MEMBERS = ("word", "words", "verbs", "nouns", "instances", "group", "verb", "nou
 class Words(NamedTuple):
     verb: str | None
     nouns: tuple[str, ...]
+    preposition: str | None = None  # the first one after the object
 
 
 class Classes(Frozen):
@@ -48,6 +49,12 @@ class Classes(Frozen):
 class ClassTable(Frozen):
     verb: Classes = Classes()
     noun: Classes = Classes()
+
+    def verb_of(self, words: Words) -> str | None:
+        """A row for the verb with what follows it, such as put+into or open+tap, comes first."""
+        after = words.preposition, *(noun.partition(":")[0] for noun in words.nouns[:1])
+        special = (self.verb.by_word.get(f"{words.verb}+{word}") for word in after)
+        return next(filter(None, special), None) or self.verb.of(words.verb)
 
 
 class ManyShot(NamedTuple):
@@ -120,14 +127,14 @@ def with_antecedents(parsed: Iterable[tuple[object, Words | None]]) -> Iterator[
         meant = (last.get(narrator) if x == PRONOUN else x for x in words.nouns or (PRONOUN,))
         if nouns := tuple(dict.fromkeys(filter(None, meant))):
             last[narrator] = nouns[0]
-        yield Words(words.verb, nouns)
+        yield words._replace(nouns=nouns)
 
 
 def kept_words(dataset: Dataset, video_uid: str) -> dict[str, Words]:
     """What was found in each text on its own, by text."""
     stored = read_optional(dataset, path_of(video_uid, WORDS_NAME))
     found = [] if stored is None else cells(stored, *WORDS.names)
-    return {text: Words(verb, tuple(nouns)) for text, verb, nouns in found}
+    return {text: Words(verb, tuple(nouns), after) for text, verb, nouns, after in found}
 
 
 def with_narration_words(rows: pa.Table, known: Mapping[str, Words], table: ClassTable) -> pa.Table:
@@ -137,7 +144,7 @@ def with_narration_words(rows: pa.Table, known: Mapping[str, Words], table: Clas
     said = cells(rows, "narration_pass", "text", "is_summary")
     found = list(with_antecedents((n, None if sums else known.get(x)) for n, x, sums in said))
     classes = {
-        words: (table.verb.of(words.verb), [table.noun.of(noun) for noun in words.nouns])
+        words: (table.verb_of(words), [table.noun.of(noun) for noun in words.nouns])
         for words in set(found)
         if words
     }

@@ -4,7 +4,8 @@ import csv
 import io
 import os
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -12,7 +13,7 @@ import pyarrow.parquet as pq
 
 from egoveil import storage
 from egoveil.errors import UsageError
-from egoveil.manifests.typed import Row, TableError
+from egoveil.manifests.typed import Row, TableError, read_rows
 from egoveil.storage.handover import write_file
 
 Place = str | os.PathLike[str]
@@ -41,6 +42,9 @@ TYPE = ("type", "question_type", "template")
 BOX_FORMS = (("x0", "y0", "x1", "y1"), ("x1", "y1", "x2", "y2"), ("x", "y", "width", "height"))
 
 CLOCK = re.compile(r"(-?)(?:(\d{1,3}):(?=[0-5]?\d:))?(\d{1,4}):([0-5]?\d(?:[.,]\d*)?)")
+MEASURED = frozenset([*START, *INSTANT, *END, *(name for form in BOX_FORMS for name in form)])
+DECIMAL_COMMA, MAYBE_THOUSANDS = re.compile(r"[\d.]+,\d+"), re.compile(r"[1-9]\d{0,2}\.\d{3}")
+UNIT = re.compile(r"(?<=\d)\s?(s|secs?|seconds?)$", re.IGNORECASE)
 FORMULA = re.compile(r"[=+\-@\t\r]")
 
 
@@ -58,6 +62,20 @@ class Problem(NamedTuple):
     def of(row: Row, error: TableError) -> "Problem":
         cause = str(error).removeprefix(f"{row.url}, row {row.number}, ").rstrip(".")
         return Problem(row.url, f"row {row.number}", cause)
+
+
+def timed_rows(url: str, required: Sequence[str | tuple[str, ...]]) -> Iterator[Row]:
+    """As `read_rows`. But 1.500 is a usual time, and beside decimal commas it may mean 1500."""
+    has_commas, doubt = False, None
+    for row in read_rows(url, required):
+        for name in MEASURED.intersection(row.cells) if row.decimal_comma else ():
+            has_commas = has_commas or bool(DECIMAL_COMMA.fullmatch(row.cells[name]))
+            if not doubt and MAYBE_THOUSANDS.fullmatch(text := row.cells[name]):
+                cause = f"{text} is ambiguous beside decimal commas. Write no thousands separator"
+                doubt = row.error(name, cause)
+        if doubt and has_commas:
+            raise doubt
+        yield row
 
 
 def named(row: Row, names: Sequence[str]) -> str | None:
@@ -86,6 +104,8 @@ def clock_seconds(text: str) -> float | None:
 
 def seconds_in(row: Row, column: str) -> float:
     text = row.cells[column]
+    if text[-1:].isalpha() and (unit := UNIT.search(text)):
+        return replace(row, cells={column: text[: unit.start()]}).number_in(column)
     if ":" not in text:
         return row.number_in(column)
     if (seconds := clock_seconds(text)) is None:

@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterator
 
 from egoveil.manifests.annotations import sheets
-from egoveil.manifests.typed import Row, TableError, read_rows, read_utf8
+from egoveil.manifests.typed import Row, TableError, read_utf8
 
 SCORE = ("score", "confidence", "probability")
 VERB, NOUN = ("verb_class", "verb"), ("noun_class", "noun")
@@ -14,7 +14,9 @@ CHOICE = ("answer_index", "choice")
 
 def read_submission(url: str) -> list[Row]:
     is_json = url.casefold().endswith(".json")
-    rows = list(challenge_rows(url) if is_json else read_rows(url, [(*sheets.ID, *sheets.VIDEO)]))
+    rows = list(
+        challenge_rows(url) if is_json else sheets.timed_rows(url, [(*sheets.ID, *sheets.VIDEO)])
+    )
     if not rows:
         raise TableError(f"{url}: it has no predictions. Add a row for each.")
     return rows

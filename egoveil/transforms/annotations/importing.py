@@ -11,11 +11,11 @@ import pyarrow.compute as pc
 from egoveil import storage
 from egoveil.errors import UsageError
 from egoveil.manifests.annotations.schema import STORED, WEARER, cells, conform, with_columns
-from egoveil.manifests.annotations.screening import Screen, held_texts, screen_of
+from egoveil.manifests.annotations.screening import SCREENED, Screen, held_texts, screen_of
 from egoveil.manifests.annotations.sheets import Place, Problem
 from egoveil.manifests.annotations.spans import Array, among, is_kind, present
 from egoveil.manifests.annotations.store import by_value, remove_import, replace_import
-from egoveil.manifests.dataset import Dataset, open_dataset
+from egoveil.manifests.dataset import Dataset, open_dataset, recording_path
 from egoveil.manifests.typed import TableError, column_name
 from egoveil.progress import tick
 from egoveil.transforms.annotations.captions import read_captions
@@ -26,6 +26,7 @@ from egoveil.transforms.annotations.sheet import read_sheet
 
 DEFAULT_BENCHMARKS = {"instants": "events", "segments": "segments", "boxes": "objects"}
 DEFAULT_BENCHMARKS |= {"queries": "nlq", "questions": "vqa"}
+NUMBERED = ("source_id", "label", "verb_class", "noun_class", "track", "person")
 
 
 @dataclass
@@ -118,6 +119,11 @@ def keep(
         # A file whose rows are all wrong is a mistake, not a wish to lose the earlier ones.
         if len(rows):
             result.replaced += replace_import(dataset, video_uid, result.file, rows)
+            if not dataset.exists(recording_path(video_uid, "record.json")):
+                # It was withdrawn while the file was being read.
+                dataset.erase(recording_path(video_uid))
+                problems |= {int(n): unknown(video_uid, ()) for _, some in parts for n in some}
+                continue
             result.videos += 1
             result.kinds.update(
                 {x["values"]: x["counts"] for x in rows["kind"].value_counts().to_pylist()}
@@ -143,9 +149,22 @@ def located(url: str, table: pa.Table, causes: Mapping[int, str]) -> Iterator[Pr
         yield Problem(url, f"{of_video}{part} {number}", causes[index])
 
 
+def tidied(rows: pa.Table) -> pa.Table:
+    """Without what copying and spreadsheets do to a text: other spaces and accents, 3.0 for 3."""
+    for name in SCREENED:
+        if rows[name].null_count < len(rows) and not pc.all(pc.string_is_ascii(rows[name])).as_py():
+            plain = pc.replace_substring(pc.utf8_normalize(rows[name], "NFC"), "\xa0", " ")
+            rows = with_columns(rows, **{name: plain})
+    for name in NUMBERED:
+        if rows[name].null_count < len(rows):
+            whole = pc.replace_substring_regex(rows[name], r"^(\d+)[.,]0+$", r"\1")
+            rows = with_columns(rows, **{name: whole})
+    return rows
+
+
 def tagged(rows: pa.Table, options: Options) -> pa.Table:
     """With each row's benchmark, and what the tags in a narration say."""
-    narration = is_kind(rows, "narrations")
+    rows, narration = tidied(rows), is_kind(rows, "narrations")
 
     def has_tag(tag: str) -> Array:
         found = pc.match_substring_regex(rows["text"], rf"(?i)#\s?{tag}\b")

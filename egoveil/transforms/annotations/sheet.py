@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from egoveil.manifests.annotations import sheets
 from egoveil.manifests.annotations.schema import CORNERS
 from egoveil.manifests.annotations.sheets import Problem, named, seconds_in
-from egoveil.manifests.typed import Row, TableError, read_rows
+from egoveil.manifests.typed import Row, TableError
 from egoveil.transforms.annotations.rows import Options, Raw
 
 CLASSES = ("label", "verb", "noun", "verb_class", "noun_class")
@@ -52,6 +52,7 @@ class Layout:
     frames: dict[str, str]
     counts: dict[str, str]
     fps: float | None
+    instant: str | None  # a narration's own time, on a row that also has its task's start and end
 
 
 def kind_of(row: Row) -> str:
@@ -85,7 +86,9 @@ def layout_of(row: Row, options: Options) -> Layout:
         texts.setdefault("track", texts["source_id"])
     if kind == "segments" and "stop_timestamp" in row.cells and not named(row, CLASSES):
         fixed["split"] = "test"
-    return Layout(fixed, texts, times, frames, present(COUNTS), options.fps)
+    both = kind == "narrations" and named(row, sheets.START)
+    instant = named(row, sheets.INSTANT) if both else None
+    return Layout(fixed, texts, times, frames, present(COUNTS), options.fps, instant)
 
 
 def label_in(row: Row, layout: Layout) -> Raw:
@@ -137,6 +140,8 @@ def labels_in(row: Row, layout: Layout) -> list[Raw]:
         spoken = {"kind": "narrations", "start_s": seconds_in(row, "narration_timestamp")}
         kept = ("video", "part", "number", "text", "split", "annotator")
         return [label, {name: label.get(name) for name in kept} | spoken]
+    if layout.instant and row.cells[layout.instant]:
+        label |= {"start_s": seconds_in(row, layout.instant), "end_s": None}
     return [label]
 
 
@@ -152,7 +157,7 @@ def read_sheet(url: str, options: Options, unused: list[str]) -> Iterator[Raw | 
     """The names of the columns that were not read are added to `unused`."""
     when = (*TIMES["start_s"], *FRAMES["start_frame"])
     required = [when] if options.video else [sheets.VIDEO, when]
-    rest = read_rows(url, required if options.timed else [(*sheets.NARRATION, *CLASSES)])
+    rest = sheets.timed_rows(url, required if options.timed else [(*sheets.NARRATION, *CLASSES)])
     if (first := next(rest, None)) is None:
         return
     rows = itertools.chain([first], rest)
@@ -160,7 +165,13 @@ def read_sheet(url: str, options: Options, unused: list[str]) -> Iterator[Raw | 
         yield from goals(rows)
         return
     layout = layout_of(first, options)
-    read = {*layout.texts.values(), *layout.times.values(), *layout.counts.values(), *SPARE}
+    read = {
+        *layout.texts.values(),
+        *layout.times.values(),
+        *layout.counts.values(),
+        *SPARE,
+        layout.instant,
+    }
     unused += [name for name in first.cells if name not in read]
     for row in rows:
         try:

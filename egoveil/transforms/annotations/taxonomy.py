@@ -165,7 +165,7 @@ def tally(video: Video, parsed: Mapping[str, Words], result: Taxonomy) -> Iterat
             result.labelled[given] += 1
         if words is None:
             continue
-        own = verbs.of(words.verb), nouns.of(next(iter(words.nouns), None))
+        own = result.table.verb_of(words), nouns.of(next(iter(words.nouns), None))
         result.narrations += 1
         result.counts.update([("verb", words.verb)] if words.verb else [])
         result.counts.update(("noun", word) for word in words.nouns)

@@ -101,7 +101,8 @@ def words_in(tokens: Sequence[Token], at: int) -> Words:
     rest = [token for token in tokens[at + 1 :] if token.text != "-"]
     if particle := particle_in(rest):
         verb += f"-{particle.text}"
-    return Words(verb, tuple(nouns_in(rest)))
+    later = (x.text for x in rest[1:] if x is not particle and x.pos_ == "ADP")
+    return Words(verb, tuple(nouns_in(rest)), next(later, None))
 
 
 def lemma(token: Token, part: str) -> str:
