@@ -101,7 +101,7 @@ def checked_user(name: str, role: Role, sites: Iterable[str] | None) -> User:
     if role == "partner" and not named:
         raise UsageError("A partner belongs to a site. Name at least one.")
     if named == ():
-        raise UsageError("Name the reviewer's sites, or give them all sites.")
+        raise UsageError("Name the reviewer's sites (--site), or give them all (--all-sites).")
     return User(name, role, named)
 
 
@@ -142,16 +142,16 @@ class Accounts:
             self._insert(database, user, hashed)
         return self.user(user.name)
 
-    def change(self, name: str, role: Role, sites: Iterable[str] | None, disabled: bool) -> User:
-        user = checked_user(self.user(name).name, role, sites)
+    def change(self, wanted: User) -> User:
+        user = checked_user(wanted.name, wanted.role, wanted.sites)
         with self.transaction() as database:
             database.execute(
                 "UPDATE users SET role = ?, sites = ?, disabled = ? WHERE name = ?",
-                (role, json.dumps(user.sites), disabled, user.name),
+                (user.role, json.dumps(user.sites), wanted.disabled, user.name),
             )
-            if disabled:
+            if wanted.disabled:
                 self._shut_out(database, user.name)
-        return self.user(name)
+        return self.user(user.name)
 
     def invite(self, name: str) -> str:
         """The token of a link that sets the password. The old password and sessions end now."""

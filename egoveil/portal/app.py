@@ -15,15 +15,20 @@ from starlette.exceptions import HTTPException
 
 from egoveil.errors import EgoveilError, explain
 from egoveil.manifests.dataset import Dataset
-from egoveil.portal import signin
+from egoveil.portal import people, review, signin, uploads
 from egoveil.portal.accounts import SignInError, TooManyAttemptsError, open_accounts
 from egoveil.portal.guard import Guard
 from egoveil.portal.index import Index
+from egoveil.portal.review.desk import Desk
+from egoveil.portal.review.jobs import Jobs
 from egoveil.portal.web import Allow, Portal, Section, page, public
+from egoveil.transforms.review.decide import ConflictError, MissingError
 
 STATUS_CODES: dict[type[Exception], int] = {
     TooManyAttemptsError: 429,
     SignInError: 401,
+    MissingError: 404,
+    ConflictError: 409,
     EgoveilError: 400,
     OSError: 503,
 }
@@ -31,15 +36,19 @@ STATUS_CODES: dict[type[Exception], int] = {
 log = logging.getLogger(__name__)
 
 
-def sections(portal: Portal) -> list[Section]:
-    return [Section(signin.router, running=portal.index.refreshing)]
-
-
 def create_app(
-    dataset: Dataset, public_url: str | None = None, more: Sequence[Section] = ()
+    dataset: Dataset,
+    public_url: str | None = None,
+    more: Sequence[Section] = (),
+    process: bool = False,
 ) -> FastAPI:
+    """With `process`, uploads are run as they arrive. `more` may bring its own uploads section."""
     portal = Portal(dataset, open_accounts(dataset), Index(dataset), public_url)
-    parts = [*sections(portal), *more]
+    desk = Desk(Jobs(dataset, portal.index))
+    if not any(isinstance(part, uploads.Uploads) for part in more):
+        more = [uploads.section(dataset, process), *more]
+    entrance = Section(signin.router, running=portal.index.refreshing)
+    parts = [entrance, review.section(desk), *more, people.section]
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
@@ -49,7 +58,7 @@ def create_app(
             yield
 
     app = FastAPI(lifespan=lifespan, openapi_url=None)
-    app.state.portal, app.state.sections = portal, parts
+    app.state.portal, app.state.desk, app.state.sections = portal, desk, parts
     app.state.links = [link for part in parts for link in part.links]
     for part in parts:
         for route in part.router.routes:

@@ -29,7 +29,11 @@ def length(seconds: float) -> str:
     return f"{hours}:{minutes:02}:{seconds:02}" if hours else f"{minutes}:{seconds:02}"
 
 
-templates.filters |= {"length": length, "number": "{:,}".format}
+def moment(iso: str) -> str:
+    return f"{iso[:10]} {iso[11:19]} UTC"
+
+
+templates.filters |= {"length": length, "number": "{:,}".format, "moment": moment}
 
 
 @dataclass(frozen=True)
@@ -118,9 +122,10 @@ async def public() -> None:
     """The dependency of a route that needs no account."""
 
 
+REVIEWERS: tuple[Role, ...] = ("administrator", "reviewer")
 ThePortal = Annotated[Portal, Depends(portal_of)]
 Anyone = Annotated[User, Depends(Allow(ROLES))]
-Reviewer = Annotated[User, Depends(Allow(("administrator", "reviewer")))]
+Reviewer = Annotated[User, Depends(Allow(REVIEWERS))]
 Administrator = Annotated[User, Depends(Allow(("administrator",)))]
 
 

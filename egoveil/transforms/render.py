@@ -16,7 +16,8 @@ from egoveil.manifests.records import Fill, Record, Render
 from egoveil.transforms.audio import AAC, channel_count, encode_audio
 from egoveil.transforms.decode import pictures
 from egoveil.transforms.encode import X264, Part, encode, join, segments
-from egoveil.transforms.revision import Revision, wanted_revision
+from egoveil.transforms.review.crops import erase_crops
+from egoveil.transforms.revision import Revision, removed_spans, wanted_revision
 from egoveil.transforms.timeline import inside
 
 # Raise it when the same masks would give other pixels.
@@ -122,6 +123,8 @@ def without_spans(
 
 def make_render(dataset: Dataset, record: Record) -> Render:
     recording, revision = record.recording, wanted_revision(dataset, record)
+    unwanted = removed_spans(record.facts, recording.num_frames, recording.gaps)
+    erase_crops(dataset, record.video_uid, unwanted)
     masks_path = recording_path(record.video_uid, f"masks/{revision.sha256}.parquet")
     if not dataset.exists(masks_path):
         dataset.write_table(masks_path, revision.masks)

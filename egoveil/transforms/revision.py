@@ -1,6 +1,7 @@
 """A revision says everything that is hidden. Pixels come from the source and a revision alone."""
 
 import hashlib
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -17,7 +18,7 @@ from egoveil.manifests.facts import Facts
 from egoveil.manifests.ledger import Ledger, read_ledger
 from egoveil.manifests.records import Record
 from egoveil.manifests.scan_tables import MASKS
-from egoveil.transforms.timeline import span_of
+from egoveil.transforms.timeline import span_of, with_held_frames
 
 BOX_COLUMNS = ("frame", "x0", "y0", "x1", "y1")
 FIRST_DRAWN_TRACK = 1_000_000_000  # plus its decision's number: beyond any track of the model
@@ -62,9 +63,11 @@ def is_hidden(label: str, facts: Facts) -> bool:
     return not (label == "face" and facts.consent == "faces")
 
 
-def removed_spans(facts: Facts, num_frames: int) -> tuple[Span, ...]:
+def removed_spans(facts: Facts, num_frames: int, gaps: Sequence[Span] = ()) -> tuple[Span, ...]:
     spans = (span_of(start, end, num_frames, "wearer's request") for start, end in facts.remove_s)
-    return tuple(span for span in spans if span.start_frame < span.end_frame)
+    return tuple(
+        with_held_frames(span, gaps) for span in spans if span.start_frame < span.end_frame
+    )
 
 
 def drawn_masks(ledger: Ledger, num_frames: int) -> pa.Table:
@@ -98,5 +101,6 @@ def wanted_revision(dataset: Dataset, record: Record) -> Revision:
     if len(drawn := drawn_masks(ledger, num_frames)):
         masks = pa.concat_tables([masks, drawn])
         masks = masks.sort_by([("frame", "ascending"), ("track", "ascending")])
-    blanked = removed_spans(record.facts, num_frames) + reviewers_spans(ledger, "blank", num_frames)
+    blanked = removed_spans(record.facts, num_frames, record.recording.gaps)
+    blanked += reviewers_spans(ledger, "blank", num_frames)
     return Revision(masks, blanked, reviewers_spans(ledger, "mute", num_frames))

@@ -1,126 +1,169 @@
-"""The model's tracks as cards, most doubtful first, and the sheet of their crops."""
+"""The model's tracks, and the cards on which reviewers judge them, most doubtful first.
 
-from collections.abc import Sequence
+The tracker starts a new track whenever it is unsure, so one object often has several. Pieces that
+lie on each other, or that the head's motion leads into each other, share a card. A card holds no
+more pieces than it has pictures, so nobody removes a mask that they have not seen.
+"""
+
 from dataclasses import dataclass
-from functools import cache, lru_cache
+from functools import lru_cache
 
-import cv2
 import numpy as np
 import pyarrow as pa
 
-from egoveil.deid.picture import YUV_TO_BGR, Array
+from egoveil.deid.picture import Array
 from egoveil.manifests.dataset import Dataset
 from egoveil.manifests.decisions import Box
 from egoveil.manifests.records import Record, Scan
-from egoveil.transforms.decode import pictures
-from egoveil.transforms.encode import SEGMENT_FRAMES
-from egoveil.transforms.review.crops import CROP_PX, crops_path, cut, jpeg, window
 from egoveil.transforms.revision import BOX_COLUMNS, is_hidden, removed_spans
 
-CARD_WIDTH_PX, CARD_HEIGHT_PX = CROP_PX * 3 // 2, CROP_PX
-OUTLINE_BGR = (181, 209, 79)
+PICTURES = 5
+LONGEST_GAP = 60  # frames between two pieces
+SAME_OVERLAP = 0.2  # intersection over union
+
+
+@dataclass(frozen=True, eq=False)
+class Tracks:
+    """The scan's masks, and for each track in order of number, the rows that matter."""
+
+    boxes: Array  # rows of frame, x0, y0, x1, y1, by frame
+    owner: Array  # each row's track, as an index into the arrays below
+    numbers: Array
+    labels: Array
+    scores: Array  # of the best sighting
+    first: Array
+    last: Array
+    best_seen: Array
+    first_seen: Array
+    last_seen: Array
 
 
 @dataclass(frozen=True)
-class Track:
-    number: int
+class Card:
+    tracks: tuple[int, ...]
     label: str
-    score: float  # of its best sighting
-    sightings: int
-    first: Box  # its first and last mask
-    last: Box
-    shown: tuple[Box, Box, Box]  # its best, first and last sighting
+    score: float
+    start: int  # frames
+    end: int
+    shown: tuple[Box, ...]  # the best sighting first
 
 
 def boxes_of(table: pa.Table) -> Array:
     return np.column_stack([table[name].to_numpy() for name in BOX_COLUMNS]).astype(np.int32)
 
 
-@lru_cache(maxsize=8)
-def read_tracks(dataset: Dataset, scan: Scan) -> dict[int, Track]:
+@lru_cache(maxsize=4)
+def read_tracks(dataset: Dataset, scan: Scan) -> Tracks:
     masks = dataset.read_table(scan.masks_path)
-    order = np.argsort(masks["track"].to_numpy(), kind="stable")
-    numbers, starts = np.unique(masks["track"].to_numpy()[order], return_index=True)
-    boxes, scores = boxes_of(masks)[order], masks["score"].fill_null(0).to_numpy()[order]
-    labels = masks["label"].take(order[starts]).to_pylist()
-    ends = np.append(starts[1:], len(order))[: len(starts)]
-    tracks = {}
-    for number, label, start, end in zip(numbers.tolist(), labels, starts, ends, strict=True):
-        own = scores[start:end]
-        seen, best = own.nonzero()[0], own.argmax()
-        rows = [0, len(own) - 1, best, *(seen[[0, -1]] if len(seen) else (best, best))]
-        first, last, *shown = map(tuple, boxes[start:end][rows].tolist())
-        pictured = shown[0], shown[1], shown[2]
-        tracks[number] = Track(number, label, float(own[best]), len(seen), first, last, pictured)
-    return tracks
+    numbers, owner = np.unique(masks["track"].to_numpy(), return_inverse=True)
+    scores, rows = masks["score"].fill_null(0).to_numpy(), np.arange(len(masks))
+
+    def earliest(among: Array) -> Array:
+        found = np.full(len(numbers), len(rows))
+        np.minimum.at(found, owner[among], among)
+        return found
+
+    def latest(among: Array) -> Array:
+        found = np.full(len(numbers), -1)
+        np.maximum.at(found, owner[among], among)
+        return found
+
+    top = np.zeros(len(numbers), scores.dtype)
+    np.maximum.at(top, owner, scores)
+    first, best = earliest(rows), earliest(rows[scores == top[owner]])
+    seen = np.union1d(rows[scores > 0], best)
+    labels = np.array(masks["label"].take(first).to_pylist())
+    return Tracks(
+        boxes_of(masks), owner, numbers, labels, top, first, latest(rows), best, earliest(seen), latest(seen)
+    )  # fmt: skip
 
 
-def cards(dataset: Dataset, record: Record) -> list[Track]:
-    """The tracks whose masks show in the video, were nobody to remove any."""
-    gone = removed_spans(record.facts, record.recording.num_frames)
-    tracks = [
-        track
-        for track in read_tracks(dataset, record.scan).values()
-        if is_hidden(track.label, record.facts)
-        and not any(s.start_frame <= track.first[0] and track.last[0] < s.end_frame for s in gone)
-    ]
-    return sorted(tracks, key=lambda track: (track.score, track.number))
+def overlap(a: Array, b: Array) -> tuple[Array, Array, Array]:
+    """For rows of corners, the areas that they share, of `a`, and of `b`."""
+    shared = np.minimum(a[:, 2:], b[:, 2:]) - np.maximum(a[:, :2], b[:, :2])
+    sides = shared.clip(0), a[:, 2:] - a[:, :2], b[:, 2:] - b[:, :2]
+    both, of_a, of_b = (side.prod(axis=1, dtype=float) for side in sides)
+    return both, of_a, of_b
 
 
-def may_be_seen(record: Record, frame: int) -> bool:
-    """What the wearer wants removed is shown to nobody."""
-    gone = removed_spans(record.facts, record.recording.num_frames)
-    return not any(span.start_frame <= frame < span.end_frame for span in gone)
+def pairs_within(values: Array, low: Array, high: Array) -> tuple[Array, Array]:
+    """Every i and j for which low[i] <= values[j] <= high[i]. `values` are sorted."""
+    starts, ends = np.searchsorted(values, low), np.searchsorted(values, high, "right")
+    counts = ends - starts
+    asker = np.repeat(np.arange(len(low)), counts)
+    return asker, np.arange(len(asker)) + np.repeat(ends - np.cumsum(counts), counts)
 
 
-def source_picture(dataset: Dataset, record: Record, frame: int) -> bytes:
-    (picture,) = pictures(dataset, record.recording, range(frame, frame + 1))
-    return jpeg(picture.bgr(), quality=92)
+def carried(boxes: Array, motion: pa.Table, size: tuple[int, int]) -> Array:
+    """Each box's corners in its own frame and the LONGEST_GAP after it, as the head moves."""
+    dx, dy, roll, zoom = (motion[x].to_numpy() for x in ("dx_px", "dy_px", "roll_rad", "zoom"))
+    turn, shift, middle = zoom * np.exp(1j * roll), dx + 1j * dy, complex(*size) / 2
+    low, high = boxes[:, 1] + 1j * boxes[:, 2], boxes[:, 3] + 1j * boxes[:, 4]
+    centre, half, trail = (low + high) / 2, (high - low) / 2, []
+    for step in range(1, LONGEST_GAP + 2):
+        low, high = centre - half, centre + half
+        trail.append(np.column_stack([low.real, low.imag, high.real, high.imag]))
+        frames = np.minimum(boxes[:, 0] + step, len(motion) - 1)
+        centre = (centre - middle) * turn[frames] + middle + shift[frames]
+        half = half * zoom[frames]
+    return np.stack(trail, axis=1)
 
 
-def sheet(dataset: Dataset, record: Record, tracks: Sequence[Track]) -> bytes:
-    """A JPEG with one card under another: the best sighting large, the first and last beside it."""
-
-    def stored(segment: int) -> dict[Box, bytes]:
-        path = crops_path(record.video_uid, record.scan.key, segment * SEGMENT_FRAMES)
-        try:
-            table = dataset.read_table(path)
-        except FileNotFoundError:
-            return {}
-        boxes = map(tuple, boxes_of(table).tolist())
-        return dict(zip(boxes, table["jpeg"].to_pylist(), strict=True))
-
-    wanted = {box for track in tracks for box in track.shown if may_be_seen(record, box[0])}
-    segments = {box[0] // SEGMENT_FRAMES for box in wanted}
-    jpegs = {box: x for part in dataset.each(stored, segments) for box, x in part.items()}
-
-    @cache
-    def crop(box: Box) -> Array:
-        if box in jpegs:
-            return np.asarray(cv2.imdecode(np.frombuffer(jpegs[box], np.uint8), cv2.IMREAD_COLOR))
-        (picture,) = pictures(dataset, record.recording, range(box[0], box[0] + 1))
-        return cv2.transform(cut(picture, box[1:]), YUV_TO_BGR)
-
-    result, half = np.zeros((len(tracks), CARD_HEIGHT_PX, CARD_WIDTH_PX, 3), np.uint8), CROP_PX // 2
-    for card, track in zip(result, tracks, strict=True):
-        tiles = card[:, : CROP_PX - 1], card[: half - 1, CROP_PX:], card[half:, CROP_PX:]
-        for tile, box in zip(tiles, track.shown, strict=True):
-            if box in wanted:
-                paint(tile, crop(box), box, record)
-    return jpeg(result.reshape(-1, CARD_WIDTH_PX, 3), quality=90)
-
-
-def paint(tile: Array, crop: Array, box: Box, record: Record) -> None:
-    """Fit the crop into the tile, with the mask's outline."""
-    shown = window(box[1:], record.recording.width, record.recording.height)
-    scale = (tile.shape[1::-1] / (shown[2:] - shown[:2])).min()
-    width, height = np.maximum(((shown[2:] - shown[:2]) * scale).astype(int), 1).tolist()
-    fitted = cv2.resize(
-        crop,
-        (width, height),
-        interpolation=cv2.INTER_AREA if width < crop.shape[1] else cv2.INTER_CUBIC,
+def links(tracks: Tracks, motion: pa.Table, size: tuple[int, int]) -> list[list[int]]:
+    """Pairs of tracks that seem to be one object, the likeliest first."""
+    boxes = tracks.boxes
+    best, ends = boxes[tracks.best_seen], boxes[tracks.last_seen]
+    over, under = pairs_within(boxes[:, 0], best[:, 0], best[:, 0])
+    by_start = np.argsort(tracks.first_seen)
+    starts = boxes[tracks.first_seen[by_start]]
+    before, after = pairs_within(starts[:, 0], ends[:, 0], ends[:, 0] + LONGEST_GAP)
+    arrived = carried(ends, motion, size)[before, starts[after, 0] - ends[before, 0]]
+    both, of_a, of_b = overlap(
+        np.vstack([best[over, 1:], arrived]), np.vstack([boxes[under, 1:], starts[after, 1:]])
     )
-    low, high = ((np.reshape(box[1:], (2, 2)) - shown[:2]) * scale).astype(int).tolist()
-    cv2.rectangle(fitted, low, high, OUTLINE_BGR)
-    top, left = (tile.shape[0] - height) // 2, (tile.shape[1] - width) // 2
-    tile[top : top + height, left : left + width] = fitted
+    likeness = both / (of_a + of_b - both)
+    a, b = np.concatenate([over, before]), np.concatenate([tracks.owner[under], by_start[after]])
+    same = (likeness > SAME_OVERLAP) & (a != b) & (tracks.labels[a] == tracks.labels[b])
+    pairs: list[list[int]] = np.column_stack([a, b])[same][np.argsort(-likeness[same])].tolist()
+    return pairs
+
+
+@lru_cache(maxsize=4)
+def read_cards(dataset: Dataset, scan: Scan, size: tuple[int, int]) -> list[Card]:
+    tracks = read_tracks(dataset, scan)
+    groups = [(index,) for index in range(len(tracks.numbers))]
+    for a, b in links(tracks, dataset.read_table(scan.motion_path), size):
+        if b not in groups[a] and len(joined := groups[a] + groups[b]) <= PICTURES:
+            for index in joined:
+                groups[index] = joined
+    numbers, labels, scores = (x.tolist() for x in (tracks.numbers, tracks.labels, tracks.scores))
+    starts, lasts = (tracks.boxes[rows, 0].tolist() for rows in (tracks.first, tracks.last))
+    kinds = tracks.best_seen, tracks.first_seen, tracks.last_seen
+    sightings = [list(map(tuple, tracks.boxes[rows].tolist())) for rows in kinds]
+    found = []
+    for group in set(groups):
+        pieces = sorted(group, key=lambda index: (-scores[index], index))
+        shown = dict.fromkeys(kind[index] for kind in sightings for index in pieces)
+        found.append(
+            Card(
+                tracks=tuple(numbers[index] for index in pieces),
+                label=labels[pieces[0]],
+                score=round(scores[pieces[0]], 3),
+                start=min(starts[index] for index in pieces),
+                end=max(lasts[index] for index in pieces) + 1,
+                shown=tuple(shown)[:PICTURES],
+            )
+        )
+    return sorted(found, key=lambda card: (card.score, card.tracks))
+
+
+def cards(dataset: Dataset, record: Record) -> list[Card]:
+    """Those whose masks show in the video, were nobody to remove any."""
+    recording = record.recording
+    gone = removed_spans(record.facts, recording.num_frames, recording.gaps)
+    return [
+        card
+        for card in read_cards(dataset, record.scan, (recording.width, recording.height))
+        if is_hidden(card.label, record.facts)
+        and not any(span.start_frame <= card.start and card.end <= span.end_frame for span in gone)
+    ]

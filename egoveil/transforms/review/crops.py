@@ -12,9 +12,10 @@ import pyarrow as pa
 from egoveil.deid.fill import covering
 from egoveil.deid.masks import Masked
 from egoveil.deid.picture import YUV_TO_BGR, Array, Picture, shrink
-from egoveil.manifests.base import column
+from egoveil.manifests.base import FPS, Span, column
 from egoveil.manifests.dataset import Dataset, recording_path
 from egoveil.manifests.scan_tables import CORNERS, FRAME
+from egoveil.transforms.timeline import inside
 
 CROP_PX = 160
 CONTEXT = 1.5  # the crop's side, in the mask's longer sides
@@ -71,3 +72,13 @@ def cropped(
     rows = [(*row, jpeg(cv2.transform(yuv, YUV_TO_BGR))) for row, yuv in kept.items()]
     table = pa.table(list(zip(*rows, strict=True)) or [()] * len(CROPS), CROPS)
     dataset.write_table(crops_path(video_uid, scan_key, segment.start), table)
+
+
+def erase_crops(dataset: Dataset, video_uid: str, spans: Sequence[Span]) -> None:
+    """Of every scan, those that were cut inside the spans."""
+    for path in dataset.files(recording_path(video_uid)) if spans else ():
+        if "/crops/" in path:
+            table = dataset.read_table(path)
+            if (gone := inside(spans, table["frame"].to_numpy() / FPS)).any():
+                dataset.write_table(path, table.filter(~gone))
+                dataset.erase_history(path)

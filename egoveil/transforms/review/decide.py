@@ -92,8 +92,9 @@ def check(dataset: Dataset, record: Record, ledger: Ledger, action: Action) -> N
     if isinstance(action, Vote):
         if action.tracks and action.scan_key != record.scan.key:
             raise ConflictError("The recording has been scanned again, so its cards are new.")
-        tracks = read_tracks(dataset, record.scan) if action.tracks else {}
-        if any(track not in tracks for track in action.tracks):
+        if action.tracks and set(action.tracks) - set(
+            read_tracks(dataset, record.scan).numbers.tolist()
+        ):
             raise UsageError("There is no such track.")
         if any(number not in ledger.additions for number in action.additions):
             raise UsageError("There is no such box or span.")

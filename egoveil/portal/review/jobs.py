@@ -1,0 +1,105 @@
+"""Renders and manifests, each in a process of its own, so that neither slows or ends the portal."""
+
+import logging
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+
+from egoveil.manifests.dataset import Dataset
+from egoveil.portal.index import Index
+
+RENDERS_AT_ONCE = 2
+SETTLE_S = 0.5  # edits come in bursts, and one render can take them all
+MANIFESTS_SETTLE_S = 5
+
+log = logging.getLogger(__name__)
+
+
+class Jobs:
+    """Nothing here needs to last: a record itself says that its render is out of date."""
+
+    def __init__(self, dataset: Dataset, index: Index) -> None:
+        self.failures: dict[str, str] = {}  # by recording
+        self._dataset, self._index = dataset, index
+        self._wanted_at: dict[str, float] = {}
+        self._lock = threading.Lock()
+        self._renders = ThreadPoolExecutor(RENDERS_AT_ONCE)
+        self._manifests_stale, self._stopping = threading.Event(), threading.Event()
+
+    def render(self, video_uid: str) -> None:
+        with self._lock:
+            self.failures.pop(video_uid, None)
+            if video_uid not in self._wanted_at and not self._stopping.is_set():
+                self._renders.submit(self._keep_rendering, video_uid)
+            self._wanted_at[video_uid] = time.monotonic()
+
+    def is_rendering(self, video_uid: str) -> bool:
+        return video_uid in self._wanted_at
+
+    def write_manifests(self) -> None:
+        self._manifests_stale.set()
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        keeper = threading.Thread(target=self._keep_manifests, daemon=True)
+        keeper.start()
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._stopping.set()
+            self._renders.shutdown(cancel_futures=True)
+            keeper.join()
+
+    def _keep_rendering(self, video_uid: str) -> None:
+        while not self._stopping.wait(SETTLE_S):
+            wanted_at = self._wanted_at[video_uid]
+            failure = self._run(video_uid)
+            self.write_manifests()
+            with self._lock:
+                if self._wanted_at[video_uid] == wanted_at:
+                    self.failures |= {video_uid: failure} if failure else {}
+                    del self._wanted_at[video_uid]
+                    return
+
+    def _keep_manifests(self) -> None:
+        while not self._index.ready.wait(0.1):
+            if self._stopping.is_set():
+                return
+        for record in self._index.records():
+            if record.review.head:  # the last portal may have been killed before it caught up
+                self.write_manifests()
+                if not record.current_render:
+                    self.render(record.video_uid)
+        rest_s: float = MANIFESTS_SETTLE_S
+        stopping = False
+        while not stopping:
+            stopping = self._stopping.wait(rest_s)
+            if self._manifests_stale.is_set():
+                self._manifests_stale.clear()
+                started = time.monotonic()
+                self._run(finish=True)
+                rest_s = max(MANIFESTS_SETTLE_S, 5 * (time.monotonic() - started))
+
+    def _run(self, *video_uid: str, finish: bool = False) -> str | None:
+        """Why it failed, if it did. Unless it must `finish`, it is ended when the portal stops."""
+        command = [sys.executable, "-P", "-m", "egoveil.portal.job", self._dataset.root, *video_uid]
+        with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as job:
+            while True:
+                try:
+                    words = job.communicate(timeout=0.2)[0].strip()
+                    break
+                except subprocess.TimeoutExpired:
+                    if self._stopping.is_set() and not finish:
+                        job.kill()
+        if not job.returncode or self._stopping.is_set():
+            return None
+        words = words or f"its process ended with status {job.returncode}."
+        log.warning(
+            "%s not written: %s", f"Video {video_uid[0]}" if video_uid else "Manifests", words
+        )
+        return words

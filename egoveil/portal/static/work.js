@@ -1,0 +1,63 @@
+// What this person has watched and seen, told to the server every few seconds.
+
+import { api, csrf } from "./portal.js";
+import { player } from "./player.js";
+import { accept, base, facts, state, takeActiveSeconds } from "./recording.js";
+
+const EVERY_MS = 5000;
+let played = []; // of the loaded video, and not yet confirmed by the server
+let telling = Promise.resolve();
+export const seen = { cards: 0, misses: new Set() };
+
+function merged(spans) {
+  const joined = [];
+  for (const [start, end] of spans.toSorted((a, b) => a[0] - b[0])) {
+    if (joined.length && start <= joined.at(-1)[1]) joined.at(-1)[1] = Math.max(joined.at(-1)[1], end);
+    else joined.push([start, end]);
+  }
+  return joined;
+}
+
+export const watched = () => merged([...state.watched, ...played]);
+export const forgetPlayed = () => (played = []);
+player.onPlayed = (start, end) => (played = merged([...played, [start, end]]));
+
+/** The first stretch that has not been watched, from a frame on or else from the start. */
+export function unwatched(from) {
+  const edges = [0, ...watched().flat(), facts.frames];
+  const gaps = [];
+  for (let i = 0; i < edges.length; i += 2) if (edges[i] < edges[i + 1]) gaps.push(edges.slice(i, i + 2));
+  return gaps.find((gap) => gap[1] > from + 1) ?? gaps[0];
+}
+
+function report() {
+  return {
+    active_s: takeActiveSeconds(),
+    video_sha256: player.sha256,
+    played: played.slice(0, 2000),
+    scan_key: state.scan_key,
+    cards_seen: seen.cards,
+    misses_seen: [...seen.misses].filter((start) => !state.misses_seen.includes(start)),
+  };
+}
+
+async function tellNow() {
+  const sent = report();
+  if (!sent.active_s && !sent.played.length) return;
+  const answer = await api("POST", `${base}/work`, sent);
+  const isKnown = ([start, end]) => answer.watched.some(([a, b]) => a <= start && end <= b);
+  played = played.filter((span) => !isKnown(span));
+  accept(answer);
+}
+
+// What fails is sent again with the next report.
+export const tell = () => (telling = telling.then(tellNow).catch(() => {}));
+
+export function keepTelling() {
+  setInterval(tell, EVERY_MS);
+  addEventListener("pagehide", () => {
+    const headers = { "Content-Type": "application/json", "X-CSRF-Token": csrf };
+    const body = JSON.stringify({ ...report(), leaving: true });
+    fetch(`${base}/work`, { method: "POST", keepalive: true, headers, body });
+  });
+}
