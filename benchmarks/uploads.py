@@ -98,7 +98,7 @@ def portal_on(kind, scratch):
 
 def speed(folder, scratch):
     video = long_card(folder)
-    for kind in ("S3", "S3", "a folder"):
+    for kind in ("S3", "a folder"):
         os.sync()
         if kind == "S3":
             boto3_s, _ = timed(sys.executable, "-c", BOTO3, video)

@@ -4,6 +4,7 @@ import errno
 import hashlib
 import shutil
 import time
+from dataclasses import replace
 from urllib.parse import parse_qs, urlsplit
 
 import httpx
@@ -217,7 +218,7 @@ def test_tokens_end_when_revoked_expired_or_their_maker_leaves(site, tmp_path, m
     with site.client(own) as client:
         assert client.get("/site").json() == {"site": "Bristol"}
         assert client.post("/tokens", json={}).status_code == 401
-    accounts.change("bo", "partner", ["Bristol"], disabled=True)
+    accounts.change(replace(accounts.user("bo"), disabled=True))
     tokens.revoke_token(accounts, site.token[:8])
     with monkeypatch.context() as long_ago:
         long_ago.setattr(time, "time", lambda: 1e9)
@@ -276,7 +277,9 @@ def test_what_was_withdrawn_is_erased_with_its_history_and_refused(s3_site, tmp_
     subject = names.person("Bristol", "P1")
     entry = Withdrawal(subject=subject, asked_on="2024-03-25", contents=(names.content(sha256),))
     change_withdrawal(dataset, subject, lambda _: entry)
-    uploads.erase_uploads(dataset, [("bristol", "p1"), ("Catania", "P2")], [sha256])
+    for upload in uploads.held(dataset):
+        if upload.name != "b.mp4":
+            uploads.erase(dataset, upload)
     for _ in range(2):
         (kept,) = uploads.held(dataset)
         keys = {item["Key"] for item in s3.versions(dataset.url("uploads"))}

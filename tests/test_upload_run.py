@@ -5,19 +5,29 @@ import shutil
 import threading
 import time
 
+import pytest
 import uvicorn
+from fastapi import HTTPException
 
 from egoveil import storage
 from egoveil.manifests.dataset import open_dataset
 from egoveil.manifests.derive import VIDEOS
 from egoveil.manifests.facts import Facts
+from egoveil.manifests.records import Failure
 from egoveil.manifests.review import Approval, Review
+from egoveil.manifests.uploads import held
 from egoveil.partner.sending import Progress
 from egoveil.pipelines.run import run
-from egoveil.portal import uploads
 from egoveil.portal.app import create_app
+from egoveil.portal.uploads import batches
+from egoveil.portal.uploads.tokens import add_token
+from egoveil.storage import s3_reader
+from egoveil.transforms.cameras import find
+from egoveil.transforms.decode import pictures
+from egoveil.transforms.prepare import prepare
 from egoveil.transforms.standing import standings
 from egoveil.transforms.stated import stated_facts
+from egoveil.transforms.steps import keep_failures
 from tests.portal_tools import client_for
 from tests.tools import egoveil, read_frames
 from tests.upload_tools import HEADER, PART, card, clip, fill, receiving
@@ -104,6 +114,56 @@ def test_uploads_are_run_as_they_arrive_and_each_shows_its_state(place, tmp_path
     ]
 
 
+def test_a_partner_can_remove_a_failed_upload_but_no_other(tmp_path, monkeypatch):
+    with receiving(tmp_path / "dataset", tmp_path, monkeypatch) as site:
+        site.upload(card(tmp_path / "card", bad=50, waiting=60))
+        bad, waiting = sorted(held(site.dataset), key=lambda upload: upload.name)
+        failure = Failure(video_uid="x", source=bad.source(site.dataset), camera="video", error="")
+        keep_failures(site.dataset, [failure], [])
+        for name, own, upload, status in (
+            ("cat", "Catania", bad, 404),
+            ("bo", "Bristol", waiting, 400),
+            ("bo", "Bristol", bad, 204),
+        ):
+            with client_for(site.portal, site.url, name, "partner", [own]) as client:
+                assert (
+                    client.post(f"/api/uploads/remove/{upload.id}", json={}).status_code == status
+                )
+    assert states(site.dataset) == {"waiting.mp4": "received"}
+
+
+def test_footage_from_two_sites_has_no_consent_until_one_removes_it(tmp_path, monkeypatch):
+    clip(card(tmp_path / "card", a=0) / "a.mp4", seconds=0.2)
+    with receiving(tmp_path / "dataset", tmp_path, monkeypatch) as site:
+        site.upload(tmp_path / "card")
+        site.upload(tmp_path / "card", token=add_token(site.portal.accounts, "Catania"))
+    assert not run([], site.dataset.root, workers=1).ok
+    batches.remove(site.dataset, *held(site.dataset, ["Catania"]))
+    with pytest.raises(HTTPException, match="is in the dataset"):
+        batches.remove(site.dataset, *held(site.dataset))
+    assert run([], site.dataset.root, workers=1).ok
+    assert [(x.facts.site, x.facts.consent) for x in site.dataset.records()] == [
+        ("Bristol", "masked")
+    ]
+
+
+def test_a_worker_fetches_only_its_share_of_a_long_file(s3_url, tmp_path, monkeypatch):
+    padded = "-preset ultrafast -g 30 -b:v 8M -maxrate 8M -bufsize 1M -x264-params filler=1"
+    video = clip(tmp_path / "long.mp4", seconds=40, options=padded)
+    storage.Store(s3_url).copy(str(video), "long.mp4")
+    dataset, (found,) = open_dataset(tmp_path / "dataset", create=True), find([s3_url]).recordings
+    recording, fetched, get = prepare(dataset, found, {}), [], s3_reader.get
+
+    def counting(url, **arguments):
+        fetched.append(get(url, **arguments))
+        return fetched[-1]
+
+    monkeypatch.setattr(s3_reader, "get", counting)
+    monkeypatch.setattr(storage, "sha256", None)
+    assert len(list(pictures(dataset, recording, range(600, 690)))) == 90
+    assert 3e6 < sum(len(content) for content, _ in fetched) < video.stat().st_size / 3
+
+
 def test_an_upload_waits_for_a_portal_that_is_replaced(tmp_path, monkeypatch):
     class Halfway(Progress):
         def sent(self, url, size_bytes):
@@ -120,7 +180,7 @@ def test_an_upload_waits_for_a_portal_that_is_replaced(tmp_path, monkeypatch):
         sender.start()
         halfway.wait()
     gone.set()
-    app = create_app(site.dataset, more=[uploads.section(site.dataset)])
+    app = create_app(site.dataset)
     server = uvicorn.Server(
         uvicorn.Config(app, port=int(site.url.split(":")[2]), log_level="error")
     )

@@ -10,7 +10,6 @@ import httpx
 from egoveil import partner, storage
 from egoveil.manifests.dataset import open_dataset
 from egoveil.manifests.uploads import SMALLEST_PART_BYTES as PART
-from egoveil.portal import uploads
 from egoveil.portal.app import create_app
 from egoveil.portal.uploads.tokens import add_token
 from egoveil.portal.web import Portal
@@ -78,6 +77,6 @@ class Site:
 def receiving(place, tmp_path, monkeypatch, process=False):
     monkeypatch.setenv("EGOVEIL_ACCOUNTS", str(tmp_path / "accounts.sqlite"))
     dataset = open_dataset(place, create=True)
-    app = create_app(dataset, more=[uploads.section(dataset, process)])
+    app = create_app(dataset, process=process)
     with serving(app) as url:
         yield Site(app.state.portal, url, add_token(app.state.portal.accounts, "Bristol"))

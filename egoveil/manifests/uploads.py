@@ -33,7 +33,6 @@ MOST_RECORDINGS = 20_000  # in one batch
 LONGEST_PATH_BYTES = 700
 LONGEST_NAME_BYTES = 255
 DEEPEST = 32
-People = Collection[tuple[str | None, str]]  # site and participant_id
 
 
 def part_bytes(size_bytes: int) -> int:
@@ -240,30 +239,6 @@ def erase(dataset: Dataset, upload: Upload) -> None:
         dataset.erase(path)
 
 
-def person_key(site: str | None, participant_id: str) -> tuple[str, str]:
-    return folded(site or ""), folded(participant_id)
-
-
 def people_of(upload: Upload) -> set[tuple[str, str]]:
     ids = filter(None, (statement.facts.participant_id for statement in upload.statements))
     return {(upload.site, participant_id) for participant_id in ids}
-
-
-def people_in_uploads(dataset: Dataset) -> set[tuple[str, str]]:
-    return {person for upload in held(dataset) for person in people_of(upload)}
-
-
-def uploads_of(dataset: Dataset, people: People, sha256s: Collection[str]) -> list[Upload]:
-    """Those that name one of these people, or hold one of these video files."""
-    wanted, contents = {person_key(*person) for person in people}, set(sha256s)
-    return [
-        upload
-        for upload in held(dataset)
-        if contents.intersection(upload.sha256s)
-        or any(person_key(*person) in wanted for person in people_of(upload))
-    ]
-
-
-def erase_uploads(dataset: Dataset, people: People, sha256s: Collection[str]) -> None:
-    for upload in uploads_of(dataset, people, sha256s):
-        erase(dataset, upload)

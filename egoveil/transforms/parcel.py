@@ -74,7 +74,7 @@ def sheet_problems(described: Described, site: str | None) -> Iterator[str]:
     for found in described.recordings:
         if found.source not in described.facts:
             if not described.folders:
-                yield "There is no recordings.csv. Fill in the template, which --template writes."
+                yield "There is no recordings.csv. Fill in the template, and save it in the folder."
                 return
             yield f"{found.source}: no recordings.csv is in its folder or above it. Add one."
 

@@ -26,6 +26,7 @@ class Standing:
     duration_s: float | None = None
     reason: str | None = None
     uploaded_s: float = 0  # Unix time
+    upload_id: str | None = None
 
 
 @dataclass(frozen=True)
@@ -59,7 +60,8 @@ def of_upload(
     if reason:
         reason = reason.replace(f"{dataset.url(upload.paths[0])}/", "").replace(dataset.root, "")
     duration_s = record.recording.num_frames / FPS if record else upload.duration_s
-    return Standing(upload.name, upload.facts, state, duration_s, reason, upload.touched_s)
+    facts = upload.facts
+    return Standing(upload.name, facts, state, duration_s, reason, upload.touched_s, upload.id)
 
 
 def of_input(
@@ -78,7 +80,8 @@ def standings(
     failures = {failure.source: failure for failure in dataset.failures()}
     begun, uploaded = set(dataset.names("recordings")), set()
     found = [
-        Standing(x.name, x.facts, "sending", x.duration_s, None, x.touched_s) for x in unfinished
+        Standing(x.name, x.facts, "sending", x.duration_s, None, x.touched_s, x.id)
+        for x in unfinished
     ]
     for upload in whole:
         uploaded.add(uid := uid_of(upload.sha256s))

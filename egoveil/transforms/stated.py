@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
 
 from egoveil import storage
 from egoveil.errors import UsageError, explain
@@ -14,11 +15,19 @@ from egoveil.transforms.sheets import describe, refuse_wrong
 from egoveil.transforms.sheets.tables import slashed
 
 
-def contents_of(record: Record) -> tuple[str, ...]:
-    return tuple(component.source.sha256 for component in record.recording.components)
+class Named(NamedTuple):
+    """A recording as one sheet knew it. Whole records would not fit in memory."""
+
+    video_uid: str
+    camera: str
+    urls: tuple[str, ...]
+
+    @property
+    def source(self) -> str:
+        return self.urls[0]
 
 
-def read_again(folder: str, named: Sequence[tuple[str, Record]]) -> Mapping[str, Facts]:
+def read_again(folder: str, named: Sequence[Named]) -> Mapping[str, Facts]:
     """By first file. The footage need not be there still."""
     try:
         next(storage.walk(folder, deep=False), None)
@@ -27,18 +36,16 @@ def read_again(folder: str, named: Sequence[tuple[str, Record]]) -> Mapping[str,
     findings = find([folder])
     recordings = {found.source: found for found in findings.recordings}
     there = {entry.url for found in findings.recordings for entry in found.videos}
-    for source, record in named:
-        if source not in there:
-            later = [part.source.url for part in record.recording.components[1:]]
-            urls = [source, *later] if source == record.recording.source else [source]
-            videos = tuple(storage.Entry(url, 0, "") for url in urls)
-            recordings[source] = Found(record.recording.camera, videos)
+    for one in named:
+        if one.source not in there:
+            videos = tuple(storage.Entry(url, 0, "") for url in one.urls)
+            recordings[one.source] = Found(one.camera, videos)
     beside = (x.url for x in findings.skipped if slashed(x.url).rpartition("/")[0] == folder)
     described = describe(list(recordings.values()), beside)
     refuse_wrong(described)
     if not described.folders:
         return {}
-    return {source: described.facts.get(source, Facts()) for source, _ in named}
+    return {one.source: described.facts.get(one.source, Facts()) for one in named}
 
 
 def stated_facts(dataset: Dataset, records: Iterable[Record]) -> dict[str, Facts]:
@@ -49,15 +56,17 @@ def stated_facts(dataset: Dataset, records: Iterable[Record]) -> dict[str, Facts
     said: dict[str, list[Facts]] = defaultdict(list)
     folders = defaultdict(list)
     for record in records:
-        said[record.video_uid] += uploaded.get(contents_of(record), ())
+        files = [component.source for component in record.recording.components]
+        said[record.video_uid] += uploaded.get(tuple(file.sha256 for file in files), ())
         for folder, source in record.facts.stated_in:
-            folders[folder].append((source, record))
+            urls = tuple(file.url for file in files) if source == files[0].url else (source,)
+            folders[folder].append(Named(record.video_uid, record.recording.camera, urls))
     for folder, named in folders.items():
         try:
             facts = read_again(folder, named)
         except (UsageError, OSError) as error:
             unread = Facts(dispute=f"its sheet cannot be read: {explain(error).splitlines()[0]}")
-            facts = {source: unread for source, _ in named}
-        for source, record in named:
-            said[record.video_uid] += [facts[source]] if source in facts else []
+            facts = {one.source: unread for one in named}
+        for one in named:
+            said[one.video_uid] += [facts[one.source]] if one.source in facts else []
     return {video_uid: agreed(rows) for video_uid, rows in said.items() if rows}

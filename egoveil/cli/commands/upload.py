@@ -72,6 +72,8 @@ def report_check(checked: "Checked", ending: str = "Put that right and check aga
         say(line)
     if problems:
         say(f"{count(len(problems), 'problem')}. {ending}")
+        if parcel.recordings and not parcel.described.folders:
+            say("Next: the same command with --template alone writes a sheet to fill in.")
         raise typer.Exit(1)
     length = clock(sum(one.duration_s for one in checked.inspected.values()))
     recordings = count(len(parcel.recordings), "recording")

@@ -154,7 +154,7 @@ $("make-token").onclick = async () => {
     alarm(error.message);
   }
 };
-// Revoking a token must not reload the page, which would stop an upload.
+// Removing and revoking must not reload the page, which would stop an upload.
 document.addEventListener("done", (event) => {
   event.preventDefault();
   refresh();

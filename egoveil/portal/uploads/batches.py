@@ -9,7 +9,8 @@ from fastapi import HTTPException
 
 from egoveil import storage
 from egoveil.manifests import uploads
-from egoveil.manifests.dataset import Dataset
+from egoveil.manifests.dataset import Dataset, failure_path
+from egoveil.manifests.derive import write_manifests
 from egoveil.manifests.facts import Facts, folded
 from egoveil.manifests.uploads import Held, Offer, Statement, Upload, batch_path, row_path
 from egoveil.manifests.withdrawals import read_withdrawals
@@ -138,6 +139,28 @@ def close(dataset: Dataset, site: str, batch: str, upload_ids: Sequence[str]) ->
 def since(upload: Upload, batch: str) -> Upload:
     start = max((n for n, x in enumerate(upload.statements) if x.batch == batch), default=0)
     return upload.model_copy(update={"statements": upload.statements[start:]})
+
+
+def remove(dataset: Dataset, upload: Upload) -> None:
+    """Erase an upload that is unfinished or has failed. Unlike a withdrawal, it may come again."""
+    if not upload.counted(dataset.exists):
+        uploads.erase(dataset, upload)
+        return
+    video_uid, failure = uid_of(upload.sha256s), failure_path(upload.source(dataset))
+    record = dataset.record(video_uid)
+    if record is None and dataset.exists(failure):
+        erase_recording(dataset, video_uid)
+        dataset.erase(failure)
+        write_manifests(dataset)
+    elif not (record and record.facts.dispute and has_copy(dataset, upload)):
+        cure = "Upload it again with a corrected row, or ask the operator to withdraw it"
+        raise HTTPException(400, f"{upload.name} is in the dataset. {cure}.")
+    uploads.erase(dataset, upload)
+
+
+def has_copy(dataset: Dataset, upload: Upload) -> bool:
+    whole, _ = uploads.sort_out(dataset)
+    return any(x.sha256s == upload.sha256s and x.paths != upload.paths for x in whole)
 
 
 def sweep(dataset: Dataset, now_s: float) -> None:

@@ -15,8 +15,8 @@ from pydantic import Base64Bytes, BaseModel, Field, NonNegativeInt, ValidationEr
 from egoveil.manifests.facts import folded
 from egoveil.manifests.uploads import part_bytes, path_fault
 from egoveil.portal.accounts import User
-from egoveil.portal.uploads import tokens
-from egoveil.portal.uploads.api import SENDERS, Site, TheDesk, body_of, site_for
+from egoveil.portal.uploads import batches, tokens
+from egoveil.portal.uploads.api import SENDERS, Id, Site, TheDesk, body_of, site_for
 from egoveil.portal.web import Allow, ThePortal, page
 from egoveil.storage import Entry
 from egoveil.transforms.parcel import pack, template
@@ -39,7 +39,7 @@ class Listing(BaseModel):
     sheets: dict[str, Base64Bytes]
 
 
-class NewToken(BaseModel):
+class NamedSite(BaseModel):
     site: str | None = None
 
 
@@ -122,8 +122,15 @@ async def check(request: Request, desk: TheDesk, site: Site) -> dict[str, Any]:
         return await run_in_threadpool(checked, listing, site)
 
 
+@router.post("/api/uploads/remove/{upload_id}", status_code=204)
+def remove(portal: ThePortal, desk: TheDesk, user: Sender, upload_id: Id, named: NamedSite) -> None:
+    upload = batches.upload_at(portal.dataset, site_for(user, named.site), upload_id)
+    batches.remove(portal.dataset, upload)
+    desk.arrived.set()  # it may have disputed another copy's row
+
+
 @router.post("/api/uploads/tokens")
-def add_token(portal: ThePortal, user: Sender, new: NewToken) -> dict[str, str]:
+def add_token(portal: ThePortal, user: Sender, new: NamedSite) -> dict[str, str]:
     return {"token": tokens.add_token(portal.accounts, site_for(user, new.site), made_by=user.name)}
 
 
