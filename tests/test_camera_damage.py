@@ -11,9 +11,10 @@ import pytest
 from egoveil.errors import RecordingError
 from egoveil.transforms.cameras import gpmf
 from egoveil.transforms.cameras.reader import MISREAD
+from egoveil.transforms.inspection import inspect
 from tests import made_cameras as made
 from tests.made_cameras import INVISIBLE_SCENE, NEON_SCENE, place
-from tests.tools import egoveil
+from tests.tools import egoveil, ffmpeg
 
 MUTATIONS = int(os.environ.get("EGOVEIL_MUTATIONS", 20))  # for each file
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
@@ -68,6 +69,14 @@ def test_run_inspect_and_plot_on_a_card_with_good_and_bad_recordings(tmp_path):
     assert drawn.returncode == 0
     assert (tmp_path / f"{rows[3]['video_uid']}.png").read_bytes().startswith(b"\x89PNG")
     assert egoveil("plot", "nothing", "--dataset", "D", cwd=tmp_path).returncode == 2
+
+
+def test_inspect_sees_a_half_copied_file_whose_index_comes_first(tmp_path):
+    whole, half = made.write_video(tmp_path / "a.mp4", 300), tmp_path / "b.mp4"
+    ffmpeg("-i", [whole], "-c copy -movflags faststart", [half])
+    half.write_bytes(half.read_bytes()[:-500])
+    good, bad = inspect(tmp_path).recordings
+    assert good.error is None and "cut short" in bad.error
 
 
 def test_a_plot_keeps_every_spike_and_draws_no_line_over_a_gap():

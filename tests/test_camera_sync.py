@@ -63,7 +63,8 @@ def test_stillness_stabilisation_and_a_stranger_give_no_number(seed):
         head(seed, turning=0),
         head(seed, turning=0, walking=1),
         (gyro, frames_s, np.zeros_like(motion)),
-        (gyro, frames_s, stabilised(motion, 8)),
+        (gyro, frames_s, stabilised(motion, 6)),
+        (gyro, frames_s, 3 * stabilised(motion, 10)),  # through a narrow lens
         (gyro, frames_s, stabilised(motion, 20)),
         (head(seed + 9)[0], frames_s, motion),
     ]

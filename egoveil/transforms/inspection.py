@@ -11,7 +11,7 @@ from egoveil.progress import tick
 from egoveil.transforms.cameras import Found, Skipped, find, reader_for
 from egoveil.transforms.cameras.names import named
 from egoveil.transforms.cameras.reader import Camera
-from egoveil.transforms.media import open_media
+from egoveil.transforms.media import COPY_AGAIN, open_media
 from egoveil.transforms.probe import main_video
 
 
@@ -37,6 +37,9 @@ def header_of(url: str) -> tuple[float, tuple[int, int], bool]:
     tick()
     with open_media(url) as container:
         video = main_video(url, container)
+        index = video.index_entries
+        if len(index) and (last := index[len(index) - 1]).pos + last.size > container.size > 0:
+            raise RecordingError(url, "it is cut short", COPY_AGAIN)
         whole_s = (container.duration or 0) / av.time_base
         length_s = float(video.duration * video.time_base) if video.duration else whole_s
         size = video.codec_context.width, video.codec_context.height

@@ -30,6 +30,7 @@ LEAST_CONFIDENCE = 0.5
 # Even a fisheye shifts its picture by over a third of its length for each radian. A picture that
 # moves much less than its camera was stabilised, and follows it late or not at all.
 LEAST_GAIN = 0.25
+SMEAR_LAGS = np.array([-12, -6, 0, 6])
 WILD = 0.03  # picture lengths
 STILL_RAD = 2e-4  # in a frame
 
@@ -73,33 +74,37 @@ def is_wild(motion: Array) -> Array:
     return apart > max(WILD, 8 * np.median(apart))
 
 
-def fit_at_each_lag(gyro: Array, edges_s: Array, motion: Array) -> tuple[Array, Array]:
-    """The share of the picture's motion that the gyro explains, and the picture's gain.
+def fit(x: Array, y: Array, counts: Array) -> tuple[Array, Array]:
+    """For each lag, the share of the motion `y` that the turns `x` explain, and the gain.
 
     The map from turn to motion is fitted, so neither the lens nor the mounting need be known.
     """
-    turned, covered = turns(gyro, edges_s)
-    usable = covered & ~is_wild(motion) & (np.diff(edges_s) <= LONGEST_STEP_S)
-    x = quick_part(turned, usable[:, None])
-    y = quick_part(motion.astype(np.float32), usable[:, None])
     xx, xy = (x @ other.swapaxes(1, 2) for other in (x, y))
-    counts = usable.sum(axis=1)
-    stillness = np.eye(3) * STILL_RAD**2 * counts.clip(1)[:, None, None]
-    gains = np.linalg.solve(xx + stillness, xy)
-    fitted = (gains * xy).sum(axis=(1, 2)).clip(0)
-    explained = fitted / (np.square(y).sum(axis=(1, 2)) + 1e-12)
-    explained[counts < max(FEWEST_FRAMES, 0.6 * counts.max())] = 0
-    busiest = np.linalg.eigvalsh(xx + stillness)[:, -1]
-    return explained, np.sqrt(fitted / busiest)
+    xx = xx + np.eye(x.shape[1]) * STILL_RAD**2 * counts.clip(1)[:, None, None]
+    fitted = (np.linalg.solve(xx, xy) * xy).sum(axis=(1, 2)).clip(0)
+    busiest = np.linalg.eigvalsh(xx)[:, -1]
+    return fitted / (np.square(y).sum(axis=(1, 2)) + 1e-12), np.sqrt(fitted / busiest)
+
+
+def is_smeared(x: Array, y: Array, counts: Array, best: int, explained: float) -> bool:
+    """A stabiliser follows late too, but by many delays at once, and a wrong clock by one."""
+    several = np.concatenate(x[(best + SMEAR_LAGS).clip(0, len(x) - 1)])
+    (together,), _ = fit(several[None], y[None, best], counts[None, best])
+    return bool(together - explained > max(0.1, (1 - explained) / 2))
 
 
 def estimate(gyro: Array, edges_s: Array, motion: Array) -> Estimate | None:
     """`motion` has rows of shifts and roll between the times `edges_s`, in picture lengths."""
-    explained, gain = fit_at_each_lag(gyro, edges_s, motion)
+    turned, covered = turns(gyro, edges_s)
+    usable = covered & ~is_wild(motion) & (np.diff(edges_s) <= LONGEST_STEP_S)
+    x, y = (quick_part(steps, usable[:, None]) for steps in (turned, motion.astype(np.float32)))
+    counts = usable.sum(axis=1)
+    explained, gain = fit(x, y, counts)
+    explained[counts < max(FEWEST_FRAMES, 0.6 * counts.max())] = 0
     best = int(explained.argmax())
     if best in (0, len(LAGS_S) - 1) or not explained[best - 1 : best + 2].all():
         return None
-    if gain[best] < LEAST_GAIN:
+    if gain[best] < LEAST_GAIN or is_smeared(x, y, counts, best, explained[best]):
         return None
     # Walking repeats itself, and then another offset fits as well.
     inner = explained[1:-1]

@@ -16,7 +16,7 @@ from egoveil.storage import Entry
 from egoveil.transforms.cameras import pupil
 from egoveil.transforms.cameras.names import MISSING, Folder, Found, Skipped, missing
 from egoveil.transforms.cameras.pupil import INVISIBLE, NEON, Glasses
-from egoveil.transforms.cameras.pupil_csv import header_of, read_columns
+from egoveil.transforms.cameras.pupil_csv import column_names, read_columns
 from egoveil.transforms.cameras.reader import (
     Block,
     Camera,
@@ -63,8 +63,7 @@ def glasses_of(scene: Probe, companions: Sequence[Source]) -> Glasses:
         if (width, height) == glasses.size_px:
             return glasses
     if (table := first_named(companions, r"imu\.csv")) and table.sha256:
-        with parsing(table) as file:
-            names = header_of(file)[0]
+        names = column_names(table)
         if "acceleration x [g]" in names:
             return NEON if "quaternion w" in names else INVISIBLE
     return NEON if width > 1.15 * height else INVISIBLE
@@ -126,7 +125,7 @@ def imu(footage: Footage) -> Iterator[Block]:
 def gaze(footage: Footage) -> Iterator[Block]:
     if table := footage.file(r"gaze\.csv"):
         with footage.carrying_on(), parsing(table) as file:
-            names = [TIME, "gaze x [px]", "gaze y [px]", *{"worn"} & set(header_of(file)[0])]
+            names = [TIME, "gaze x [px]", "gaze y [px]", *{"worn"} & set(column_names(table))]
             for times_ns, x, y, *worn in read_columns(
                 file, names, partial(footage.report, table.url)
             ):

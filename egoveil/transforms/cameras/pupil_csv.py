@@ -1,30 +1,42 @@
 """The CSV tables that Pupil's programs export, read a block at a time, by column name."""
 
 import csv
+import io
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, TextIO
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from egoveil.deid.picture import Array
+from egoveil.manifests.recording import Source
 from egoveil.progress import tick
-from egoveil.transforms.cameras.reader import Damaged
+from egoveil.transforms.cameras.reader import Damaged, parsing
 
 LONGEST_HEADER_BYTES = 1 << 16
+MOST_TITLE_LINES = 20
 BLOCK_BYTES = 1 << 20
 WHOLE = r"^-?[0-9]{1,19}$"
 DECIMAL = r"(?i)^(-?[0-9]+\.?[0-9]*(e[-+]?[0-9]+)?|nan)$"
 
 
-def header_of(file: BinaryIO) -> tuple[list[str], str]:
+def as_text(file: BinaryIO) -> TextIO:
+    return io.TextIOWrapper(file, "utf-8-sig", "replace")
+
+
+def header_of(text: TextIO) -> tuple[list[str], str]:
     """The column names in lower case, and their separator. A spreadsheet may have changed it."""
-    file.seek(0)
-    line = file.readline(LONGEST_HEADER_BYTES).decode("utf-8-sig", "replace").lower()
+    lines = (text.readline(LONGEST_HEADER_BYTES).lower() for _ in range(MOST_TITLE_LINES))
+    line = next((line for line in lines if "timestamp" in line), "")
     separator = max(",;\t", key=line.count)
-    names = next(csv.reader(line.splitlines()[:1], delimiter=separator), [])
+    names = next(csv.reader([line], delimiter=separator), [])
     return [name.strip() for name in names], separator
+
+
+def column_names(source: Source) -> list[str]:
+    with parsing(source) as file:
+        return header_of(as_text(file))[0]
 
 
 def as_numbers(cells: pa.Array, *, whole: bool) -> tuple[Array, Array]:
@@ -33,7 +45,7 @@ def as_numbers(cells: pa.Array, *, whole: bool) -> tuple[Array, Array]:
     try:
         values = cells.cast(kind)
     except pa.ArrowInvalid:
-        plain = pc.replace_substring(cells, ",", ".")
+        plain = pc.replace_substring(pc.ascii_trim_whitespace(cells), ",", ".")
         readable = pc.match_substring_regex(plain, WHOLE if whole else DECIMAL)
         values = pc.if_else(readable, plain, None).cast(kind)
     wrong = values.is_null() if whole else pc.and_(values.is_null(), cells.is_valid())
@@ -46,7 +58,8 @@ def read_columns(
     """Columns in nanoseconds come as integers. Rows that cannot be read are reported."""
     import pyarrow.csv
 
-    names, separator = header_of(file)
+    text = as_text(file)
+    names, separator = header_of(text)
     if lacking := [name for name in wanted if name not in names]:
         raise Damaged(f"it has no column '{lacking[0]}'")
     chosen, unread = [str(names.index(name)) for name in wanted], 0
@@ -59,7 +72,7 @@ def read_columns(
     options = (
         pyarrow.csv.ReadOptions(
             use_threads=False,
-            block_size=8 * BLOCK_BYTES,
+            block_size=9 * BLOCK_BYTES,
             column_names=list(map(str, range(len(names)))),
         ),
         pyarrow.csv.ParseOptions(delimiter=separator, invalid_row_handler=skip),
@@ -71,10 +84,9 @@ def read_columns(
         ),
     )
     # Whole lines are cut here: Arrow's own streaming reads far ahead, on other threads.
-    while block := file.read(BLOCK_BYTES) + file.readline(BLOCK_BYTES):
+    while block := text.read(BLOCK_BYTES) + text.readline(BLOCK_BYTES):
         tick()
-        text = block.decode("ascii", "replace").encode()
-        table = pyarrow.csv.read_csv(pa.py_buffer(text), *options)
+        table = pyarrow.csv.read_csv(pa.py_buffer(block.encode()), *options)
         cells = [column.combine_chunks() for column in table.columns]
         parsed = [
             as_numbers(c, whole=name.endswith("[ns]"))
