@@ -37,8 +37,8 @@ def header_of(url: str) -> tuple[float, tuple[int, int], bool]:
     tick()
     with open_media(url) as container:
         video = main_video(url, container)
-        index = video.index_entries
-        if len(index) and (last := index[len(index) - 1]).pos + last.size > container.size > 0:
+        index, size_bytes = video.index_entries, container.size or 0
+        if len(index) and (last := index[len(index) - 1]).pos + last.size > size_bytes > 0:
             raise RecordingError(url, "it is cut short", COPY_AGAIN)
         whole_s = (container.duration or 0) / av.time_base
         length_s = float(video.duration * video.time_base) if video.duration else whole_s
