@@ -13,7 +13,7 @@ os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
 settings.load_profile("seeded")
 
-pytest_plugins = ["tests.portal_tools", "tests.release_tools", "tests.s3"]
+pytest_plugins = ["tests.portal_tools", "tests.release_tools", "tests.review_tools", "tests.s3"]
 
 
 def pytest_sessionfinish(session):
