@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from egoveil.errors import UsageError
+from egoveil.manifests.annotations.agreement import agree
 from egoveil.manifests.annotations.schema import cells
 from egoveil.manifests.annotations.sheets import clock_seconds
 from egoveil.manifests.annotations.store import labelled, of_kind, read_labels
@@ -344,6 +345,23 @@ def test_the_real_epic_files_give_the_published_counts(store, test_data):
     assert narrations.kinds["narrations"] + len(lost) == 28_587
     assert len(narrations.problems) == 46  # those that end after their video
     assert goals.kinds == {"narrations": 432}
+
+
+def test_epic_100_gives_narrations_with_its_segments(store, test_data):
+    epic = test_data / "metadata/epic100"
+    for row in read_sheet(epic / "EPIC_100_video_info.csv"):
+        add_video(store, {f"{row['video_id']}.MP4": float(row["duration"])}, fps=0.1)
+    result = load(store, epic / "EPIC_100_validation.csv.gz")
+    assert (result.videos, result.kinds["segments"]) == (138, 9668)
+    assert result.kinds["narrations"] + len(result.problems) == 9668 - 70
+
+
+def test_what_agree_merged_can_be_imported(store, uid, tmp_path):
+    rows = [(uid, "n1", name, start_s, 4, "open", "door") for name, start_s in (("a", 0), ("b", 1))]
+    header = "video_uid narration_id annotator start_s end_s verb noun"
+    agree(sheet(tmp_path / "in.csv", header, *rows), tmp_path / "out.parquet")
+    assert not load(store, tmp_path / "out.parquet").unused_columns
+    assert kept(store, uid, "source_id start_s end_s verb") == [("n1", 0, 4, "open")]
 
 
 def test_labels_are_kept_on_s3_too(s3_url, tmp_path):

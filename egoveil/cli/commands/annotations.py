@@ -207,7 +207,7 @@ def held(dataset: DatasetOption, out: MaybeOut = None) -> None:
     say(f"{count(len(rows), 'text')} held")
     if rows:
         sheet = out or "the table that --out writes"
-        say(f"Next: in {sheet}, put yes under clear for those that are harmless, and give it to")
+        say(f"Next: in {sheet}, put yes under clear for the harmless ones, and give it to")
         say("`egoveil annotations clear`. Correct the others in their file, and import it again.")
 
 

@@ -44,7 +44,7 @@ __all__ = ["CARD_NOTE", "SCHEMAS", "charts", "ego4d_files", "erase", "leaks", "r
 
 SCHEMAS = RELEASED
 CARD_NOTE = (
-    "Test labels are withheld. A test row with `withheld` set gives its task and no answer; "
+    "Test labels are withheld. A row marked as withheld gives its task and no answer; "
     "labels whose time is the answer have no row at all. Narrations are withheld wherever they "
     "overlap a test span, on any camera of the scene. So are labels of blanked spans, transcripts "
     "of sound that is not released, and text that may identify someone."
@@ -87,7 +87,7 @@ def released_tables(dataset: Dataset, videos: Sequence[Released]) -> dict[str, p
         screen = screen or screen_of(dataset, dataset.records())
         spans = own_spans(by_uid[uid], rows) + shared[uid]
         fate = fates(by_uid[uid], rows, spans, held_texts(dataset, uid, rows, screen).rows)
-        going = outgoing(uid, classes.with_label_classes(rows, table), fate)
+        going = outgoing(by_uid[uid], classes.with_label_classes(rows, table), fate)
         for kind in pc.unique(going["kind"]).to_pylist():
             own = of_kind(going, kind)
             if kind == "narrations":
@@ -100,14 +100,16 @@ def released_tables(dataset: Dataset, videos: Sequence[Released]) -> dict[str, p
     return {kind: without_answers(kind, rows) for kind, rows in tables.items()}
 
 
-def outgoing(video_uid: str, rows: pa.Table, fate: Fates) -> pa.Table:
+def outgoing(video: Released, rows: pa.Table, fate: Fates) -> pa.Table:
     """The rows that go out, whole or as tasks. Tasks still have their answers."""
     narrated = fate.near_test & pc.equal(rows["kind"], "segments").to_numpy()
     rows = with_columns(
         rows,
-        video_uid=pa.repeat(video_uid, len(rows)),
+        video_uid=pa.repeat(video.video_uid, len(rows)),
         withheld=fate.asked,
-        frame=np.rint(numbers(rows, "start_s") * FPS).astype(np.int32),
+        frame=np.rint(numbers(rows, "start_s") * FPS)
+        .clip(0, video.num_frames - 1)
+        .astype(np.int32),
         text=pc.if_else(narrated, None, rows["text"]),
     ).filter(fate.shown | fate.asked)
     return with_columns(rows, person=renumbered(rows, "person"), track=renumbered(rows, "track"))

@@ -1,5 +1,6 @@
 """Where labels are kept: with their recording, so that its withdrawal takes them along."""
 
+import os
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
@@ -22,7 +23,7 @@ def path_of(video_uid: str, name: str) -> str:
 
 def import_path(video_uid: str, url: str) -> str:
     """Where the rows that one file gave for one video are."""
-    return path_of(video_uid, f"imports/{content_key(url)}.parquet")
+    return path_of(video_uid, f"imports/{content_key(os.fsencode(url))}.parquet")
 
 
 def imports(dataset: Dataset, video_uid: str) -> list[str]:
