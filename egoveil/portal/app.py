@@ -57,7 +57,11 @@ def create_app(
                 stack.enter_context(part.running())
             yield
 
-    app = FastAPI(lifespan=lifespan, openapi_url=None)
+    app = FastAPI(
+        lifespan=lifespan,
+        openapi_url=None,
+        telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
+    )
     app.state.portal, app.state.desk, app.state.sections = portal, desk, parts
     app.state.links = [link for part in parts for link in part.links]
     for part in parts:

@@ -23,7 +23,7 @@ templates = Environment(
 )
 
 
-def length(seconds: float) -> str:
+def duration(seconds: float) -> str:
     minutes, seconds = divmod(round(seconds), 60)
     hours, minutes = divmod(minutes, 60)
     return f"{hours}:{minutes:02}:{seconds:02}" if hours else f"{minutes}:{seconds:02}"
@@ -33,7 +33,12 @@ def moment(iso: str) -> str:
     return f"{iso[:10]} {iso[11:19]} UTC"
 
 
-templates.filters |= {"length": length, "number": "{:,}".format, "moment": moment}
+templates.filters |= {
+    "duration": duration,
+    "length": duration,
+    "number": "{:,}".format,
+    "moment": moment,
+}
 
 
 @dataclass(frozen=True)

@@ -3,10 +3,9 @@
 from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Response
-from pydantic import Field
+from pydantic import BaseModel, Field
 from pydantic_core import to_json
 
-from egoveil.manifests.base import Frozen
 from egoveil.manifests.dataset import Dataset
 from egoveil.manifests.decisions import Action, Box, Hide, Label, Vote, Withhold
 from egoveil.manifests.ledger import Ledger, read_ledger
@@ -39,31 +38,35 @@ from egoveil.transforms.withdrawn import unless_withdrawn
 router = APIRouter(prefix="/api/recordings/{video_uid}")
 
 
-class NewBox(Frozen):
+class Message(BaseModel, extra="forbid"):
+    pass
+
+
+class NewBox(Message):
     kind: Literal["draw"]
     label: Label
     box: Box
     corrects: int | None = None
 
 
-class CarryOn(Frozen):
+class CarryOn(Message):
     kind: Literal["carry_on"]
     number: int
 
 
-class Trim(Frozen):
+class Trim(Message):
     kind: Literal["trim"]
     number: int
     start_frame: int
     end_frame: int
 
 
-class Approve(Frozen):
+class Approve(Message):
     kind: Literal["approve"]
     video_sha256: str
 
 
-class Verdict(Frozen):
+class Verdict(Message):
     kind: Literal["clean", "leak"]
     video_sha256: str
     frame: int
@@ -72,17 +75,17 @@ class Verdict(Frozen):
 Edit = Vote | Hide | Withhold | NewBox | CarryOn | Trim | Approve | Verdict
 
 
-class Sent(Frozen):
+class Sent(Message):
     request: Annotated[str, Field(min_length=8, max_length=64)]
     seen: int
     edit: Annotated[Edit, Field(discriminator="kind")]
 
 
-class Claiming(Frozen):
+class Claiming(Message):
     take_over: bool = False
 
 
-class Work(Frozen):
+class Work(Message):
     """What somebody has done since their page last told."""
 
     active_s: Annotated[float, Field(ge=0, le=120)]

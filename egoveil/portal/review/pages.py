@@ -17,7 +17,7 @@ from egoveil.manifests.records import Record
 from egoveil.portal.accounts import User
 from egoveil.portal.review.desk import TheDesk, TheRecord
 from egoveil.portal.review.state import STAGES, stage, title
-from egoveil.portal.web import Portal, Reviewer, ThePortal, length, page
+from egoveil.portal.web import Portal, Reviewer, ThePortal, duration, page
 from egoveil.transforms.encode import SEGMENT_FRAMES
 from egoveil.transforms.review.decide import audit_obstacle
 from egoveil.transforms.review.unmasked import read_views
@@ -149,13 +149,13 @@ def in_words(decision: Decision) -> str:
         verb_ = f"Changed no. {action.replaces}:" if action.replaces else "Drew a box:"
         return f"{verb_} {action.label}, {frames}"
     if isinstance(action, Hide):
-        times = f"{length(action.start_frame / FPS)} to {length(action.end_frame / FPS)}"
+        times = f"{duration(action.start_frame / FPS)} to {duration(action.end_frame / FPS)}"
         return f"{'Blanked' if action.kind == 'blank' else 'Muted'} {times}. {action.note}"
     if action.kind == "withhold":
         return f"Withheld the recording. {action.note}"
     if action.kind == "approve":
-        approval = action.approval
-        return f"Approved video {approval.video_sha256[:12]}, watched by {', '.join(approval.watched_by)}"
+        watchers = ", ".join(action.approval.watched_by)
+        return f"Approved video {action.approval.video_sha256[:12]}, watched by {watchers}"
     return f"Audited frame {action.frame}: {action.kind}"
 
 

@@ -70,7 +70,7 @@ def state_of(dataset: Dataset, desk: Desk, record: Record) -> dict[str, Any]:
         for number, decision in ledger.additions.items()
         if decision.action.kind != "leak" or number in leaks
     ]
-    render_fields = {"video_sha256", "revision", "blanked", "muted"}
+    render_fields = {"video_sha256", "revision", "segment_keys", "blanked", "muted"}
     return {
         "number": ledger.number,
         "scan_key": key,

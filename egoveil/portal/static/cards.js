@@ -16,10 +16,10 @@ export const chosenCard = () => cards[chosen];
 export const cardsLeft = () => Math.max(cards.length - Math.max(state.cards_seen, seen.cards), 0);
 export const asksMe = () => cards.filter(isAsked).length;
 
-function isAsked(card) {
-  const votes = state.votes[card.tracks[0]];
-  return votes && !votes.includes(facts.me) && !state.removed_tracks.includes(card.tracks[0]);
-}
+// An import can vote on one piece of a card alone.
+const waitingOf = (card) => card.tracks.filter((track) => state.votes[track] && !state.removed_tracks.includes(track));
+export const askedOf = (card) => waitingOf(card).filter((track) => !state.votes[track].includes(facts.me));
+const isAsked = (card) => askedOf(card).length > 0;
 
 export async function loadCards() {
   const all = (await api("GET", `${base}/cards`)).cards.map((card, rank) => ({ ...card, rank }));
@@ -62,21 +62,20 @@ function build(first) {
   });
 }
 
-function standing(card, removed) {
-  const track = card.tracks[0];
-  const votes = state.votes[track] ?? [];
-  if (unsaved().some((edit) => edit.tracks?.includes(track))) return ["info", "Saving…"];
-  if (removed.has(track)) return ["bad", "Mask removed"];
-  if (votes.includes(facts.me)) return ["warn", "Needs a second person"];
-  return votes.length ? ["warn", `${votes[0]}: not a ${card.label}`] : ["", ""];
+function standing(card) {
+  const removed = card.tracks.filter((track) => state.removed_tracks.includes(track));
+  if (unsaved().some((edit) => edit.tracks?.some((track) => card.tracks.includes(track)))) return ["info", "Not saved yet"];
+  if (isAsked(card)) return ["warn", `${state.votes[askedOf(card)[0]][0]}: not a ${card.label}`];
+  if (waitingOf(card).length) return ["warn", "Needs a second person"];
+  if (removed.length) return ["bad", removed.length < card.tracks.length ? "Partly removed" : "Mask removed"];
+  return ["", ""];
 }
 
 export function showCards() {
   const first = chosen - (chosen % GRID);
   if (shown.first !== first) build(first);
-  const removed = new Set(state.removed_tracks);
   shown.views.forEach((view, i) => {
-    const [tone, words] = standing(cards[first + i], removed);
+    const [tone, words] = standing(cards[first + i]);
     Object.assign(view, { className: `card ${tone}`, ariaSelected: String(first + i === chosen) });
     Object.assign(view.children[1], { className: `badge ${tone}`, textContent: words, hidden: !words });
   });

@@ -34,7 +34,7 @@ export function boxesAt(frame) {
 }
 
 function outline([x0, y0, x1, y1], colour, dashed) {
-  const width = 2 * locate().scale;
+  const width = (dashed ? 3 : 2) * locate().scale;
   context.setLineDash(dashed ? [3 * width, 2 * width] : []);
   for (const [strokeStyle, lineWidth] of [["#0008", 2 * width], [colour, width]]) {
     Object.assign(context, { strokeStyle, lineWidth }).strokeRect(x0, y0, x1 - x0, y1 - y0);

@@ -54,9 +54,8 @@ export function decide(edit) {
 
 function choice(words, yes, no) {
   return new Promise((resolve) => {
-    const first = button(yes, () => resolve(true));
-    alarm(words, first, button(no, () => resolve(false)));
-    first.focus();
+    alarm(words, button(yes, () => resolve(true)), button(no, () => resolve(false)));
+    $("alert").focus(); // not a button, which the next Space would press unread
   });
 }
 

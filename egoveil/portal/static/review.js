@@ -8,7 +8,7 @@ import { overlay, paint, toggleSource } from "./overlay.js";
 import { load, pause, play, player, position, seek, video } from "./player.js";
 import { $, FPS, base, button, clock, decide, facts, onChange, onKey, refresh, send, state } from "./recording.js";
 import { loadDensity, paintTimeline, timeline } from "./timeline.js";
-import { forgetPlayed, keepTelling, seen, tell, unwatched, watched } from "./work.js";
+import { forgetChanged, keepTelling, seen, tell, unwatched, watched } from "./work.js";
 
 const SPEEDS = [1, 2, 4, 8];
 const LISTED_MISSES = 60;
@@ -125,7 +125,7 @@ function show() {
   $("notice").hidden = !words.length;
   if (step === "cards") cards.showCards();
   if (state.render && state.render.video_sha256 !== player.sha256) {
-    forgetPlayed();
+    forgetChanged(state.render.segment_keys);
     load(state.render.video_sha256);
     loadDensity();
   }
@@ -170,8 +170,10 @@ async function approve() {
   if (state.approval) return hint(`Already approved by ${state.approval.reviewer}.`);
   if (state.obstacle) return hint(`It cannot be approved yet. ${state.obstacle}`);
   const video_sha256 = player.sha256;
+  const unseen = timeline.misses.filter((one) => !isSeen(one)).length;
+  const skipped = unseen ? ` ${unseen} of the likely misses have not been played.` : "";
   const kept = waiting() ? " Masks whose removal lacks a second person stay." : "";
-  if ((await ask("Approve this video?", `Your name is bound to this exact video. Any later change voids the approval.${kept}`, "Approve")) === null) return;
+  if ((await ask("Approve this video?", `Your name is bound to this exact video. Any later change voids the approval.${kept}${skipped}`, "Approve")) === null) return;
   if ((await decide({ kind: "approve", video_sha256 })) === null) return;
   hint();
   if ((await ask("Approved", "Somebody else can now audit it.", "Review the next")) !== null) location.assign("/review/next");
@@ -181,7 +183,9 @@ function voteOnCard(kind) {
   const card = cards.chosenCard();
   if (!card) return;
   const again = () => (go("cards"), cards.chooseCard(card));
-  edits.vote(kind, { scan_key: state.scan_key, tracks: card.tracks }, state.votes[card.tracks[0]] ?? [], again);
+  const asked = kind === "remove" ? cards.askedOf(card) : [];
+  const tracks = asked.length ? asked : card.tracks;
+  edits.vote(kind, { scan_key: state.scan_key, tracks }, state.votes[tracks[0]] ?? [], again);
   cards.moveChoice("ArrowRight");
 }
 

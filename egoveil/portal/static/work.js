@@ -19,8 +19,17 @@ function merged(spans) {
 }
 
 export const watched = () => merged([...state.watched, ...played]);
-export const forgetPlayed = () => (played = []);
 player.onPlayed = (start, end) => (played = merged([...played, [start, end]]));
+
+let segmentKeys = [];
+
+/** A new render has come. What was played still counts in the segments that are the same. */
+export function forgetChanged(keys) {
+  const size = facts.segmentFrames;
+  const within = (n) => played.map(([start, end]) => [Math.max(start, n * size), Math.min(end, (n + 1) * size)]);
+  played = merged(keys.flatMap((key, n) => (key === segmentKeys[n] ? within(n) : [])).filter(([a, b]) => a < b));
+  segmentKeys = keys;
+}
 
 /** The first stretch that has not been watched, from a frame on or else from the start. */
 export function unwatched(from) {

@@ -73,9 +73,8 @@ def read_tracks(dataset: Dataset, scan: Scan) -> Tracks:
     first, best = earliest(rows), earliest(rows[scores == top[owner]])
     seen = np.union1d(rows[scores > 0], best)
     labels = np.array(masks["label"].take(first).to_pylist())
-    return Tracks(
-        boxes_of(masks), owner, numbers, labels, top, first, latest(rows), best, earliest(seen), latest(seen)
-    )  # fmt: skip
+    marks = first, latest(rows), best, earliest(seen), latest(seen)
+    return Tracks(boxes_of(masks), owner, numbers, labels, top, *marks)
 
 
 def overlap(a: Array, b: Array) -> tuple[Array, Array, Array]:
