@@ -16,7 +16,7 @@ from fastapi import HTTPException
 
 from egoveil import storage
 from egoveil.manifests.dataset import Dataset
-from egoveil.manifests.uploads import Held, Upload, digest_of, part_bytes, part_ranges
+from egoveil.manifests.uploads import Held, Upload, digest_of, part_bytes, part_ranges, row_path
 from egoveil.portal.uploads.batches import UnknownUploadError, change, refuse_withdrawn, upload_at
 from egoveil.storage import Parts
 
@@ -102,7 +102,7 @@ class Receiver:
 
     def advance(self, site: str, upload_id: str, number: int) -> dict[str, Any]:
         """What the sender is to do next: send these parts, ask again, or nothing."""
-        key = upload_at(self.dataset, site, upload_id).paths[1], number
+        key = row_path(site, upload_id), number
         with self.locks[hash(key[0]) % 64]:
             upload = upload_at(self.dataset, site, upload_id)
             if file_of(upload, number).sha256 and key not in self.checks:
