@@ -1,6 +1,6 @@
 """Time a release's manifests and splits, without its video work.
 
-    python benchmarks/release.py prepare FOLDER --videos 100000
+    python benchmarks/release.py prepare FOLDER --videos 100000 [--sheets]
     python benchmarks/release.py measure FOLDER [--scheme epic] [--format ego4d]
 
 `prepare` writes the records of approved videos that do not exist. `measure` does all that
@@ -25,7 +25,7 @@ from egoveil.manifests.release.destination import next_version
 from egoveil.manifests.release.documents import write_documents
 from egoveil.manifests.review import Approval, Review
 from egoveil.transforms.prepare import uid_of
-from egoveil.transforms.release.assemble import Terms, assemble
+from egoveil.transforms.release.assemble import Terms, assemble, with_labels
 from egoveil.transforms.release.files import File, Settings, file_path
 from egoveil.transforms.release.selection import select
 
@@ -40,6 +40,7 @@ TRACK = VideoTrack(
     quarter_turns=0,
     interlaced=False,
 )
+SHEET = ("participant_id", "consent", "audio", "site", "group")
 SCENARIOS = ("Cooking", "Cleaning", "Gardening", "Carpentry", "Shopping", "Playing cards")
 
 
@@ -47,7 +48,7 @@ def digest(*parts):
     return hashlib.sha256(repr(parts).encode()).hexdigest()
 
 
-def facts_of(number, videos):
+def facts_of(number, videos, source):
     """A person has 50 videos. One video in ten is of a scene with two cameras."""
     person = number // 2 % (videos // 50 + 1)
     draw = random.Random(person)
@@ -59,15 +60,17 @@ def facts_of(number, videos):
         scenario=SCENARIOS[number % len(SCENARIOS)],
         device=f"GoPro Hero {5 + person % 8}",
         group=f"scene {number // 2}" if number % 20 < 2 else None,
+        stated_in=((str(source.parent), str(source)),) if source.parent.exists() else (),
         person=Person(age=str(draw.randint(18, 80)), gender=draw.choice(["woman", "man"])),
     )
 
 
-def record_of(number, videos):
+def record_of(number, videos, card):
+    file = card / f"GX{number:06}.mov"
     frames = int(random.Random(number).lognormvariate(9.3, 0.7))  # 8 minutes on average
     sha256 = digest(number)
     uid = uid_of([sha256])
-    source = Source(url=f"/cards/GX{number:06}.MP4", size_bytes=1, sha256=sha256, stamp="")
+    source = Source(url=str(file), size_bytes=1, sha256=sha256, stamp="")
     sound = AudioTrack(stream=1, channels=2, start_s=0)
     component = Component(
         source=source, video=TRACK, audio=sound, start_s=0, end_s=frames / 30, offset_s=0
@@ -83,7 +86,7 @@ def record_of(number, videos):
             key=uid, detector="builtin", masks_path=path, sightings_path=path, motion_path=path
         ),
         fill="soft",
-        facts=facts_of(number, videos),
+        facts=facts_of(number, videos, file),
     )
     hashes = {"revision": digest(uid), "video_sha256": digest(path)}
     render = Render(
@@ -100,10 +103,18 @@ def record_of(number, videos):
     return record.model_copy(update={"render": render, "review": Review(approval=approval)})
 
 
-def prepare(folder, videos):
+def prepare(folder, videos, sheets):
     open_dataset(folder / "dataset", create=True)
     for number in range(videos):
-        record = record_of(number, videos)
+        card = folder / f"cards/{number // 100}"
+        if sheets and not card.exists():
+            card.mkdir(parents=True)
+            (card / "recordings.csv").write_text(f"file,{','.join(SHEET)}\n")
+        record = record_of(number, videos, card)
+        if sheets:
+            cells = (str(getattr(record.facts, name) or "") for name in SHEET)
+            with (card / "recordings.csv").open("a") as sheet:
+                print(Path(record.recording.source).name, *cells, sep=",", file=sheet)
         (own := folder / "dataset/recordings" / record.video_uid).mkdir(parents=True)
         (own / "record.json").write_text(record.model_dump_json())
 
@@ -132,6 +143,8 @@ def measure(folder, scheme, layout):
     files = list(files_of(selection, layout))
     how = Settings(to.url, layout, "h264", small=False), Terms("Benchmark", "none", scheme, 0)
     contents = timed("splits and tables", assemble, dataset, to, selection, files, *how)
+    del selection, files
+    contents = timed("labels", with_labels, dataset, contents)
     timed("documents", write_documents, to.work, contents)
     peak_mb = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
     miss = max(abs(share.share - share.wanted) for share in contents.shares)
@@ -145,10 +158,11 @@ if __name__ == "__main__":
     parser.add_argument("step", choices=["prepare", "measure"])
     parser.add_argument("folder", type=lambda text: Path(text).absolute())
     parser.add_argument("--videos", type=int, default=100_000)
+    parser.add_argument("--sheets", action="store_true", help="a sheet for each 100 videos")
     parser.add_argument("--scheme", default="ego4d")
     parser.add_argument("--format", default="egoveil")
     given = parser.parse_args()
     if given.step == "prepare":
-        prepare(given.folder, given.videos)
+        prepare(given.folder, given.videos, given.sheets)
     else:
         measure(given.folder, given.scheme, given.format)

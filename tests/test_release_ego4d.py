@@ -10,6 +10,7 @@ import pandas as pd
 import pytest
 
 from egoveil import storage
+from egoveil.errors import UsageError
 from egoveil.manifests.dataset import open_dataset
 from egoveil.manifests.release.ego4d import BUCKET
 from egoveil.reader import open_release
@@ -170,3 +171,5 @@ def test_narrations_are_in_order_and_those_of_test_videos_are_withheld(study, ui
     assert not holding(summary.url, *(f"pot{name}" for name in tested))
     assert "Annotations" in Path(summary.url, "report.html").read_text()
     assert not verify(summary.url)[0].faults
+    with pytest.raises(UsageError, match="would publish that one's test labels"):
+        release_here(study, tmp_path / "other", scheme="epic")

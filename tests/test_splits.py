@@ -84,6 +84,12 @@ def test_shares_are_of_hours_and_stay_met_as_the_dataset_grows(scheme):
     assert assign(items, scheme, 4).labels != assign(items, scheme, 5).labels
 
 
+def test_with_too_few_videos_training_comes_first():
+    for size in (1, 2):
+        labels = assign([Item(f"v{n}", 9 + n, "p") for n in range(size)], "ego4d", 0).labels
+        assert all("train" in family for family in zip(*labels.values(), strict=True))
+
+
 def test_eight_scenes_fold_as_four_two_two():
     items = [Item(f"v{n}", 400 + 9 * (n // 2), f"p{n % 2}", (f"s{n // 2}",)) for n in range(16)]
     labels = assign(items, "folds", 0).labels

@@ -5,7 +5,8 @@ from pathlib import Path
 import pytest
 
 from egoveil import storage
-from egoveil.errors import UsageError
+from egoveil.errors import EgoveilError, UsageError
+from egoveil.manifests.annotations.choices import choices_for_dataset
 from egoveil.manifests.dataset import Dataset, open_dataset
 from egoveil.manifests.facts import Facts
 from egoveil.manifests.withdrawals import read_withdrawals
@@ -13,12 +14,14 @@ from egoveil.pipelines.run import run
 from egoveil.reader import open_release
 from egoveil.storage import s3, s3_client
 from egoveil.transforms import steps
+from egoveil.transforms.annotations.importing import import_files
 from egoveil.transforms.cameras import find
-from egoveil.transforms.release import files
+from egoveil.transforms.release import assemble, files
 from egoveil.transforms.release.purge import purge
 from egoveil.transforms.release.verify import verify
 from egoveil.transforms.release.withdraw import plan_withdrawal, withdraw
 from egoveil.transforms.withdrawn import WithdrawnError
+from tests.annotation_tools import sheet
 from tests.release_tools import ANN, approve, everything_in, film, holding, release_here
 from tests.test_release_ego4d import narrate
 from tests.tools import egoveil, process
@@ -102,6 +105,25 @@ def test_a_purge_leaves_every_version_whole_and_without_them(study, uids, tmp_pa
     assert later.items() < first.contents.splits.items()
 
 
+def test_a_purge_takes_their_answers_out_of_other_questions_options(study, uids, tmp_path):
+    rows = [
+        (uid, 0, 1, "object", f"Which, {n}?", f"jar{x}{n}")
+        for x, uid in uids.items()
+        for n in (1, 2)
+    ]
+    import_files(
+        [sheet(tmp_path / "q.csv", "video_uid start_s end_s type question answer", *rows)],
+        study.root,
+    )
+    choices_for_dataset(study.root)
+    before = open_release(release_here(study, tmp_path / "out", clips=False).url)
+    assert "jarmute" in str(before.filter(site="north").table("questions")["choices"].to_pylist())
+    purge(study, withdraw(plan_withdrawal(study.root, video=uids["mute"])))
+    assert not holding(tmp_path / "out", "jarmute")
+    assert len(open_release(tmp_path / "out").table("questions")) == 8
+    assert not verify(tmp_path / "out")[0].faults
+
+
 def test_purging_the_last_video_leaves_an_empty_release(study, uids, tmp_path):
     copy = open_release(release_here(study, tmp_path / "out", layout="ego4d").url)
     copy = copy.filter(site="south").copy_to(tmp_path / "copy")
@@ -182,6 +204,15 @@ def test_a_withdrawal_during_a_release_keeps_them_out_of_it(study, uids, tmp_pat
     assert len(release_here(study, tmp_path / "out").contents.seconds) == 3
     assert not holding(tmp_path / "out", uids["long"], uids["quiet"])
     assert_ann_is_gone(study, uids)
+
+
+def test_a_withdrawal_at_the_last_moment_stops_the_release(study, uids, tmp_path, monkeypatch):
+    monkeypatch.setattr(assemble, "released_tables", lambda *_: withdraw_ann(study) and {})
+    with pytest.raises(EgoveilError, match="just been withdrawn"):
+        release_here(study, tmp_path / "out", clips=False)
+    assert not (tmp_path / "out/v1").exists()
+    assert not any(purge(study, withdraw_ann(study)).values())
+    assert not holding(tmp_path / "out", uids["long"], uids["quiet"])
 
 
 def every_version(url):

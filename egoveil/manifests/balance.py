@@ -27,6 +27,8 @@ def deal(lengths: Array, held: Array, shares: Array, random: np.random.Generator
     empty = empty[np.argsort(-shares[empty], kind="stable")][: len(lengths)]
 
     def start() -> Array:
+        if len(lengths) == len(empty):
+            return random.permutation(empty)
         places = (np.arange(len(lengths)) + 0.5) / len(lengths)
         bins = np.searchsorted(np.cumsum(room / room.sum()), places)
         for missing in empty:

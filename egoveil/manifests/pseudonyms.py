@@ -1,7 +1,6 @@
 """Public names for private things. Without the dataset's secret they lead nowhere."""
 
 import hmac
-import json
 import secrets
 from dataclasses import dataclass, field
 
@@ -22,7 +21,7 @@ class Pseudonyms:
     secret: bytes = field(repr=False)
 
     def _of(self, *parts: str | None) -> str:
-        message = json.dumps([(part or "").strip().casefold() for part in parts])
+        message = "\0".join((part or "").strip().casefold() for part in parts)
         return hmac.digest(self.secret, message.encode(), "sha256").hex()
 
     def person(self, site: str | None, participant_id: str) -> str:

@@ -34,6 +34,7 @@ COLUMNS = {
     "folds": ("video_uid", "split", "fold"),
 }
 LONGEST_S = 1e7
+NO_GROUP = {"", "-", "na", "n/a", "nan", "none", "null"}  # as R, pandas and people write it
 
 
 @dataclass(frozen=True)
@@ -81,7 +82,7 @@ def read_items(url: str) -> list[Item]:
         site, person, group = (
             row.cells.get(name, "").casefold() for name in ("site", "participant_id", "group")
         )
-        ties = (json.dumps([site, group]),) if group else ()
+        ties = () if group in NO_GROUP else (group,)
         item = Item(row.cells["video_uid"], duration_s, json.dumps([site, person]), ties)
         if items.setdefault(item.video_uid, item) != item:
             raise row.error("video_uid", f"{item.video_uid} has two rows that differ. Keep one")

@@ -64,7 +64,7 @@ class Assignment:
     torn: list[str]  # videos left out, because they are tied to two splits that are both fixed
 
 
-@dataclass
+@dataclass(slots=True)
 class Unit:
     """Videos that cannot be parted."""
 

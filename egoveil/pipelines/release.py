@@ -1,24 +1,25 @@
 """The release job: approved, consented video out, as the next version at a destination."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, cast, get_args
 
 from egoveil import storage
 from egoveil.errors import EgoveilError, UsageError
+from egoveil.manifests.annotations.store import imports
 from egoveil.manifests.dataset import Dataset, open_dataset
 from egoveil.manifests.pseudonyms import pseudonyms_of
 from egoveil.manifests.release.clips import read_clips
 from egoveil.manifests.release.contents import Codec, Contents, Info, Layout
-from egoveil.manifests.release.destination import next_version
+from egoveil.manifests.release.destination import Destination, next_version
 from egoveil.manifests.release.ledger import last_scheme
 from egoveil.manifests.splits import check_scheme
 from egoveil.pipelines.local import Watcher, local_job
 from egoveil.pipelines.pool import Failed
-from egoveil.transforms.release.assemble import Terms, assemble, publish
+from egoveil.transforms.release.assemble import Terms, assemble, publish, with_labels
 from egoveil.transforms.release.files import File, Refused, Settings
 from egoveil.transforms.release.gate import Held
-from egoveil.transforms.release.selection import Selection, select
+from egoveil.transforms.release.selection import Clips, Selection, select
 
 Place = str | os.PathLike[str]
 NAME = "Egocentric video dataset"
@@ -68,19 +69,35 @@ def release(
     )
     check_scheme(terms.scheme, terms.seed)
     if isinstance(clips, bool):
-        selection = select(store, None if clips else {})
+        listed: Clips = None if clips else {}
     else:
-        selection = select(store, read_clips(storage.absolute(clips), store))
+        listed = read_clips(storage.absolute(clips), store)
+    settings = Settings(destination.url, layout, codec, small)
+    summary = draft(store, destination, listed, settings, terms, workers, watch)
+    if summary.contents is None:
+        return summary
+    contents = publish(store, destination, with_labels(store, summary.contents))
+    return replace(summary, contents=contents)
+
+
+def draft(
+    dataset: Dataset,
+    destination: Destination,
+    clips: Clips,
+    settings: Settings,
+    terms: Terms,
+    workers: int | None,
+    watch: Watcher | None,
+) -> Summary:
+    """The gate, the videos' files and the tables. What was kept of each record ends with it."""
+    selection = select(dataset, clips)
     if not selection.chosen:
         return Summary(destination.url, None, in_order(selection))
-    settings = Settings(destination.url, layout, codec, small)
     destination.begin()
-    files = make_files(store, settings, selection, workers, watch)
-    contents = assemble(store, destination, selection, files, settings, terms)
+    files = make_files(dataset, settings, selection, workers, watch)
+    contents = assemble(dataset, destination, selection, files, settings, terms)
     if contents is None:
         destination.abandon()
-        return Summary(destination.url, None, in_order(selection))
-    publish(destination, contents)
     reused = sum(file.reused for file in files if file.video_uid in selection.chosen)
     unsaid = sorted(one.source for one in selection.chosen.values() if one.unsaid)
     return Summary(destination.url, contents, in_order(selection), reused, tuple(unsaid))
@@ -91,7 +108,8 @@ def in_order(selection: Selection) -> tuple[Held, ...]:
 
 
 def scheme_for(dataset: Dataset, before: Info | None, layout: Layout, asked: str | None) -> str:
-    usual = "ego4d" if layout == "ego4d" else last_scheme(dataset) or "ego4d"
+    last = last_scheme(dataset)
+    usual = "ego4d" if layout == "ego4d" else last or "ego4d"
     scheme = asked or (before.scheme if before else usual)
     if before and scheme != before.scheme:
         raise UsageError(
@@ -101,6 +119,12 @@ def scheme_for(dataset: Dataset, before: Info | None, layout: Layout, asked: str
     if layout == "ego4d" and scheme != "ego4d":
         raise UsageError(
             "Ego4D's format holds only the scheme ego4d. Release that, to a new place."
+        )
+    if last not in (None, scheme) and any(imports(dataset, x) for x in dataset.names("recordings")):
+        raise UsageError(
+            f"This dataset has annotations, and was last released by the scheme {last}. A release "
+            f"by {scheme} would publish that one's test labels. Keep to {last}; for other splits "
+            "of its videos, run `egoveil split` on its manifests/videos.parquet."
         )
     return scheme
 

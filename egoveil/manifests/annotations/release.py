@@ -40,7 +40,16 @@ from egoveil.manifests.base import FPS, content_key
 from egoveil.manifests.dataset import Dataset
 from egoveil.manifests.release.released import Released
 
-__all__ = ["CARD_NOTE", "SCHEMAS", "charts", "ego4d_files", "erase", "leaks", "released_tables"]
+__all__ = [
+    "CARD_NOTE",
+    "SCHEMAS",
+    "charts",
+    "ego4d_files",
+    "erase",
+    "leaks",
+    "released_tables",
+    "without_distractors",
+]
 
 SCHEMAS = RELEASED
 CARD_NOTE = (
@@ -218,6 +227,29 @@ def row_leaks(
     timed = present(rows, "start_s")
     yield "describe a blanked span", timed & touches_frames(rows, video.blanked)
     yield "transcribe sound that is withheld", unheard(video, rows)
+
+
+def without_distractors(
+    tables: Mapping[str, pa.Table], video_uids: Collection[str]
+) -> dict[str, pa.Table]:
+    """For a purge: a question that may offer an answer given only in these videos becomes open."""
+    if "questions" not in tables:
+        return dict(tables)
+    rows, theirs, others = tables["questions"], set(), set(map(str, range(choices.OPTIONS)))
+    for uid, answer, offered in cells(rows, "video_uid", "answer", "choices"):
+        if uid in video_uids:
+            # A test question's answer is one of its options.
+            theirs.update(map(choices.answer_key, [answer] if answer else offered or ()))
+        elif answer:
+            others.add(choices.answer_key(answer))
+    theirs -= others
+    offering = cells(rows, "choices", "answer_index")
+    kept = [
+        (None, None) if theirs & {*map(choices.answer_key, x or ())} else (x, n)
+        for x, n in offering
+    ]
+    rows = with_columns(rows, choices=[x for x, _ in kept], answer_index=[n for _, n in kept])
+    return {**tables, "questions": rows.cast(tables["questions"].schema)}
 
 
 def erase(dataset: Dataset, video_uids: Collection[str]) -> None:

@@ -2,6 +2,7 @@
 
 import os
 import re
+import sys
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -80,7 +81,7 @@ class Contents:
         """By video and family."""
         found: dict[str, dict[str, str]] = {}
         for uid, family, split in zip(*self.tables["splits"].to_pydict().values(), strict=True):
-            found.setdefault(uid, {})[family] = split
+            found.setdefault(uid, {})[sys.intern(family or "")] = sys.intern(split or "")
         return found
 
     def label(self, video_uid: str) -> Label:

@@ -38,5 +38,5 @@ def write_documents(store: Store, contents: Contents) -> Info:
     for path, pieces in ego4d.documents(contents) if contents.info.layout == "ego4d" else ():
         write(path, pieces)
     documents = pa.Table.from_pylist(list(rows.values()), MANIFESTS["files"])
-    files = pa.concat_tables([contents.tables["files"], documents]).sort_by("path")
+    files = pa.concat_tables([contents.tables["files"], documents])
     return contents.info.model_copy(update={"files_sha256": write(FILES, [parquet_bytes(files)])})

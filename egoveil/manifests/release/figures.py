@@ -2,6 +2,7 @@
 
 import itertools
 from collections import defaultdict
+from dataclasses import replace
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -101,6 +102,14 @@ def people_charts(demographics: pa.Table) -> list[Chart]:
     ]
 
 
+def readable(chart: Chart, all_s: float) -> Chart:
+    """A release of under an hour is shown in minutes or seconds."""
+    if chart.unit != "hours" or all_s >= 3600:
+        return chart
+    unit, scale = ("minutes", 60) if all_s >= 60 else ("seconds", 3600)
+    return replace(chart, unit=unit, bars=[(name, value * scale) for name, value in chart.bars])
+
+
 def sections(contents: Contents) -> dict[str, list[Chart]]:
     labelled = (
         annotations.charts(contents.annotations, contents.seconds) if contents.annotations else []
@@ -111,7 +120,10 @@ def sections(contents: Contents) -> dict[str, list[Chart]]:
         "Participants": people_charts(contents.tables["demographics"]),
         "Annotations": labelled,
     }
-    return {title: charts for title, charts in found.items() if charts}
+    all_s = sum(contents.seconds.values())
+    return {
+        title: [readable(x, all_s) for x in charts] for title, charts in found.items() if charts
+    }
 
 
 def leak_rate(info: Info) -> str:

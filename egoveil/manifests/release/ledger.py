@@ -42,7 +42,7 @@ def parse_splits(stored: bytes | None) -> pa.Table:
 
 def parquet_bytes(table: pa.Table) -> bytes:
     content = io.BytesIO()
-    pq.write_table(table, content, compression="zstd")
+    pq.write_table(table, content, compression="zstd", row_group_size=100_000)
     return content.getvalue()
 
 

@@ -41,9 +41,9 @@ def sayable(text: str | None, facts: Facts) -> str | None:
     """A cell of the site's sheet, unless it gives away the wearer, a file or a day."""
     if not text or identifying(text):
         return None
-    own = (words(x) for x in (facts.participant_id, facts.person.name) if x)
-    # A bare number as an id is in too many innocent texts, such as GoPro 7.
-    return None if any(x in words(text) and not x.strip().isdigit() for x in own) else text
+    # A bare number or letter as an id is in too many innocent texts, such as GoPro 7.
+    own = (x for x in (facts.participant_id, facts.person.name) if x and x[1:] and not x.isdigit())
+    return None if any(words(x) in words(text) for x in own) else text
 
 
 def age_band(age: str) -> str:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from egoveil.manifests.base import Span
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Released:
     video_uid: str
     num_frames: int

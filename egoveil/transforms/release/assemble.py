@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 from importlib.metadata import version
 
 from egoveil import storage
+from egoveil.errors import EgoveilError
 from egoveil.manifests.annotations.release import released_tables
 from egoveil.manifests.audit import leak_rate
 from egoveil.manifests.dataset import Dataset
@@ -14,8 +15,16 @@ from egoveil.manifests.release.contents import Audit, Contents, Info
 from egoveil.manifests.release.destination import Destination
 from egoveil.manifests.release.documents import write_documents
 from egoveil.manifests.release.ego4d import BUCKET
+from egoveil.manifests.release.ledger import forget_splits
+from egoveil.manifests.withdrawals import read_withdrawals
 from egoveil.transforms.release.files import File, Settings
-from egoveil.transforms.release.selection import Selection, look_again, split, tables_of
+from egoveil.transforms.release.selection import (
+    Selection,
+    look_again,
+    seldom_collecting,
+    split,
+    tables_of,
+)
 
 
 @dataclass(frozen=True)
@@ -51,6 +60,7 @@ def describe(
     )
 
 
+@seldom_collecting()
 def assemble(
     dataset: Dataset,
     to: Destination,
@@ -59,21 +69,30 @@ def assemble(
     settings: Settings,
     terms: Terms,
 ) -> Contents | None:
-    """What the version holds, once its files are made. None if no video is left."""
+    """What the version holds but for labels, once its files are made. None if no video is left."""
     look_again(dataset, selection)
     if not selection.chosen:
         return None
     labels = split(dataset, selection, files, terms.scheme, terms.seed)
     if not selection.chosen:
         return None
-    files = [file for file in files if file.video_uid in selection.chosen]
+    files = sorted((x for x in files if x.video_uid in selection.chosen), key=lambda x: x.path)
     tables = tables_of(dataset, selection.chosen, files, labels, terms.scheme, settings)
-    contents = Contents(describe(dataset, to, selection, settings, terms), tables, {})
+    return Contents(describe(dataset, to, selection, settings, terms), tables, {})
+
+
+@seldom_collecting()
+def with_labels(dataset: Dataset, contents: Contents) -> Contents:
     return replace(contents, annotations=released_tables(dataset, contents.released()))
 
 
-def publish(to: Destination, contents: Contents) -> Info:
+def publish(dataset: Dataset, to: Destination, contents: Contents) -> Contents:
     to.keep_only(set(contents.tables["files"]["path"].to_pylist()))
     info = write_documents(to.work, contents)
+    if late := read_withdrawals(dataset).video_uids & contents.seconds.keys():
+        forget_splits(dataset, late)
+        raise EgoveilError(
+            f"{min(late)} has just been withdrawn, so nothing was released. Run it again."
+        )
     to.publish(info)
-    return info
+    return replace(contents, info=info)

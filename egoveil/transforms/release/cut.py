@@ -46,7 +46,11 @@ def frames_of(url: str, frames: range) -> Iterator[VideoFrame]:
         container.seek(int(number / FPS / stream.time_base), stream=stream)
         for frame in container.decode(stream):
             tick()
-            if round(frame.time * FPS) == number and not frame.is_corrupt:
+            if (
+                frame.time is not None
+                and round(frame.time * FPS) == number
+                and not frame.is_corrupt
+            ):
                 yield frame
                 if (number := next(wanted, None)) is None:
                     return
@@ -63,7 +67,7 @@ def sound_of(url: str, frames: range) -> Iterator[Array]:
             container.seek(int(lead_s / stream.time_base), stream=stream)
         for frame in container.decode(stream):
             tick()
-            start = round(frame.time * RATE_HZ)
+            start = end if frame.time is None else round(frame.time * RATE_HZ)
             if start > done or done >= end:
                 break
             piece = frame.to_ndarray()[:, done - start : end - start]

@@ -48,7 +48,7 @@ class Settings:
     small: bool
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Order:
     """A video that has passed the gate's first half."""
 

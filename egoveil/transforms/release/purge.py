@@ -3,12 +3,14 @@
 import os
 import re
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from egoveil import storage
 from egoveil.errors import EgoveilError, explain
+from egoveil.manifests.annotations.release import without_distractors
 from egoveil.manifests.dataset import Dataset
 from egoveil.manifests.release.contents import FILES, MARKER, find_versions, read_contents
 from egoveil.manifests.release.destination import unfinished, write_info
@@ -33,6 +35,7 @@ def purge_version(store: storage.Store, video_uids: Collection[str]) -> bool:
     derived = pc.and_not(pc.equal(files["kind"], "document"), is_table)
     for path in files.filter(pc.or_(theirs, derived))["path"].to_pylist():
         store.erase(path)
+    contents = replace(contents, annotations=without_distractors(contents.annotations, video_uids))
     write_info(store, write_documents(store, contents.only(contents.seconds.keys() - video_uids)))
     store.erase_history()
     return True

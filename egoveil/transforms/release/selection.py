@@ -1,10 +1,13 @@
 """From the dataset's records to the tables of a release. Nothing private is copied over."""
 
+import gc
 import itertools
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
+from functools import lru_cache
+from typing import Any, TypeVar
 
 import pyarrow as pa
 
@@ -30,6 +33,10 @@ from egoveil.transforms.release.gate import Held
 from egoveil.transforms.stated import stated_facts
 
 Row = dict[str, Any]
+Clips = Mapping[str, tuple[range, ...]] | None  # by video. None is one for every five minutes
+Value = TypeVar("Value")
+UNTIL_MADE = [name for name in MANIFESTS["videos"].names if name.endswith("_path")]
+KEPT = {x: n for n, x in enumerate(x for x in MANIFESTS["videos"].names if x not in UNTIL_MADE)}
 TORN = "its scene or its wearer ties it to two splits that are already released. Check its group"
 
 
@@ -39,7 +46,7 @@ class Candidate:
 
     order: Order
     source: str
-    row: Row
+    cells: tuple[Any, ...]  # of its row in videos, in the order of KEPT
     components: tuple[tuple[str, int, int], ...]  # source_id, start_frame, end_frame
     redactions: tuple[tuple[str, str, int, int], ...]  # withheld, reason, start_frame, end_frame
     person: Person
@@ -48,6 +55,9 @@ class Candidate:
     alone: bool  # one person removed a mask
     grouped: Recording | None
     unsaid: bool  # some of its sheet's text is left out
+
+    def cell(self, name: str) -> Any:
+        return self.cells[KEPT[name]]
 
 
 @dataclass
@@ -59,6 +69,17 @@ class Selection:
     def hold(self, video_uid: str, reason: str) -> None:
         if candidate := self.chosen.pop(video_uid, None):
             self.held.append(Held(video_uid, candidate.source, reason))
+
+
+@contextmanager
+def seldom_collecting() -> Iterator[None]:
+    """Python's search for cycles walks every candidate, which took a quarter of the time."""
+    before = gc.get_threshold()
+    gc.set_threshold(100_000, 1000, 1000)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*before)
 
 
 def video_row(record: Record, names: Pseudonyms) -> Row:
@@ -98,6 +119,12 @@ def redactions_of(record: Record, row: Row) -> Iterator[tuple[str, str, int, int
         yield "sound", NO_AUDIO_CONSENT, 0, row["num_frames"]
 
 
+@lru_cache(maxsize=1 << 14)
+def shared(value: Value) -> Value:
+    """One object for equal values, of which a large dataset has very many."""
+    return value
+
+
 def candidate_of(record: Record, order: Order, names: Pseudonyms) -> Candidate:
     row, recording, facts = video_row(record, names), record.recording, record.facts
     starts = [0, *(round(part.start_s * FPS) for part in recording.components[1:])]
@@ -107,23 +134,21 @@ def candidate_of(record: Record, order: Order, names: Pseudonyms) -> Candidate:
     return Candidate(
         order,
         recording.source,
-        row,
+        tuple(map(row.__getitem__, KEPT)),
         tuple(zip(ids, starts, ends, strict=True)),
         tuple(redactions_of(record, row)),
-        facts.person,
-        gate.deciding(facts),
-        (record.scan.detector, record.fill),
+        shared(facts.person),
+        shared(gate.deciding(facts)),
+        shared((record.scan.detector, record.fill)),
         record.review.alone,
         recording if facts.group else None,
         unsaid=said != (facts.site, facts.device, facts.scenario),
     )
 
 
-def select(dataset: Dataset, clips: Mapping[str, tuple[range, ...]] | None) -> Selection:
-    """The gate's first half: all that can be told without reading a video.
-
-    `clips` is by video. None means one every five minutes.
-    """
+@seldom_collecting()
+def select(dataset: Dataset, clips: Clips) -> Selection:
+    """The gate's first half: all that can be told without reading a video."""
     selection, names = Selection({}, [], []), pseudonyms_of(dataset)
 
     def chosen() -> Iterator[Record]:
@@ -158,9 +183,11 @@ def split(
     videos = {file.video_uid: file.sha256[:24] for file in files if file.kind == "video"}
     items = []
     for uid, candidate in selection.chosen.items():
-        row = candidate.row
-        ties = row["group"], videos[uid], *(part[0] for part in candidate.components)
-        items.append(Item(uid, row["duration_s"], row["participant_id"], tuple(filter(None, ties))))
+        cell = candidate.cell
+        ties = cell("group"), videos[uid], *(part[0] for part in candidate.components)
+        items.append(
+            Item(uid, cell("duration_s"), cell("participant_id"), tuple(filter(None, ties)))
+        )
     result = assign_for_good(dataset, items, scheme, seed)
     for uid in result.torn:
         selection.hold(uid, TORN)
@@ -176,7 +203,7 @@ def scene_rows(dataset: Dataset, chosen: Mapping[str, Candidate]) -> Iterator[Ro
     groups = defaultdict(list)
     for uid in sorted(chosen):
         if recording := chosen[uid].grouped:
-            groups[chosen[uid].row["group"]].append(recording)
+            groups[chosen[uid].cell("group")].append(recording)
     found = dataset.each(lambda members: group_rows(dataset, members), groups.values())
     for group, rows in zip(groups, found, strict=True):
         clocks: dict[str, int] = {}
@@ -199,6 +226,20 @@ def clip_rows(order: Order, settings: Settings) -> Iterator[Row]:
         }
 
 
+def videos_table(chosen: Mapping[str, Candidate], files: Sequence[File]) -> pa.Table:
+    columns = []
+    for field in MANIFESTS["videos"]:
+        if field.name in KEPT:
+            place = KEPT[field.name]
+            cells = [candidate.cells[place] for candidate in chosen.values()]
+        else:
+            kind = field.name.removesuffix("_path")
+            paths = {file.video_uid: file.path for file in files if file.kind == kind}
+            cells = [paths.get(uid) for uid in chosen]
+        columns.append(pa.array(cells, field.type))
+    return pa.table(columns, schema=MANIFESTS["videos"])
+
+
 def tables_of(
     dataset: Dataset,
     chosen: Mapping[str, Candidate],
@@ -208,12 +249,8 @@ def tables_of(
     settings: Settings,
 ) -> dict[str, pa.Table]:
     """Every manifest. `files` lacks the documents still."""
-    paths: dict[str, Row] = defaultdict(dict)
-    for file in files:
-        paths[file.video_uid][f"{file.kind}_path"] = file.path
     pairs = chosen.items()
     rows = {
-        "videos": (one.row | paths[uid] for uid, one in pairs),
         "components": (
             {"video_uid": uid, "component": number, "source_id": source_id} | span(*frames)
             for uid, one in pairs
@@ -233,10 +270,11 @@ def tables_of(
         ),
     }
     tables = {name: in_batches(some, MANIFESTS[name]) for name, some in rows.items()}
+    tables["videos"] = videos_table(chosen, files)
     columns = [[getattr(file, name) for file in files] for name in MANIFESTS["files"].names]
     return tables | {
         "participants": participants(tables["videos"]),
-        "demographics": demographics((x.row["participant_id"], x.person) for x in chosen.values()),
+        "demographics": demographics((x.cell("participant_id"), x.person) for x in chosen.values()),
         "files": pa.table(columns, schema=MANIFESTS["files"]),
     }
 

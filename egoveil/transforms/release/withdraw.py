@@ -165,7 +165,7 @@ def plan_withdrawal(
     # A video that went with its wearer belongs to that withdrawal, which knows its releases.
     entries = read_withdrawals(store).entries
     before = next((entry for entry in entries if uid in entry.video_uids), None)
-    return gather(store, traces, before.subject if before else uid, before and before.site)
+    return gather(store, traces, *((before.subject, before.site) if before else (uid, None)))
 
 
 def withdraw(plan: Plan) -> Withdrawal:
