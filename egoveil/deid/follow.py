@@ -14,7 +14,7 @@ import numpy as np
 
 from egoveil.deid.motion import Motion, MotionMeter
 from egoveil.deid.picture import Array, Picture, shrink
-from egoveil.deid.tracking import carry
+from egoveil.deid.tracking import boxes_of, carry
 
 LARGEST_SIDE_PX = 960
 PATCH_PX = 32  # the longer side of the picture that is looked for
@@ -24,7 +24,7 @@ FOUND_CORRELATION = 0.7
 FLAT_DEVIATION = 3.0  # a patch with less detail would be found anywhere
 MARGIN = 0.08  # of the box's width and height, on each side
 DOUBT_KEPT = 0.5  # by a frame in which it is found
-GONE_AFTER = 15  # frames outside the picture
+GONE_AFTER = 30  # frames outside the picture
 LOST_AFTER = 15  # frames without being found
 
 
@@ -94,6 +94,9 @@ def follow(seen: Sequence[View], start: int, corners: Array, *, backwards: bool)
     step_px = box[2:4].max() / PATCH_PX
     size = np.maximum(np.round(box[2:4] / step_px), 4).astype(int)
     template = patch(seen[start], box[:2], step_px, 0, size)
+    # What touches the edge may go on beyond it, and that part must be covered as it comes in.
+    whole = boxes_of(corners[None], picture)[0]
+    offset, growth = (whole[:2] - box[:2]) / box[2:4], whole[2:4] / box[2:4]
     roll_rad, unfound, outside = 0.0, 0, 0
     for index in range(start, -1, -1) if backwards else range(start, len(seen)):
         if index != start:
@@ -104,8 +107,9 @@ def follow(seen: Sequence[View], start: int, corners: Array, *, backwards: bool)
             usable = inside and template.std() > FLAT_DEVIATION
             found = find(seen[index], template, box, roll_rad) if usable else None
             box, unfound = (box, unfound + 1) if found is None else (found, 0)
-        half = np.abs(turn(roll_rad)) @ box[2:4] * (0.5 + MARGIN) + box[4:]
-        mask = np.concatenate([box[:2] - half, box[:2] + half])
+        half = np.abs(turn(roll_rad)) @ (box[2:4] * growth) * (0.5 + MARGIN) + box[4:]
+        centre = box[:2] + offset * box[2:4]
+        mask = np.concatenate([centre - half, centre + half])
         outside = 0 if (mask[2:] > 0).all() and (mask[:2] < picture).all() else outside + 1
         if outside > GONE_AFTER:
             return

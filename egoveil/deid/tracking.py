@@ -23,16 +23,17 @@ IDS_PER_FRAME = 1 << 16
 
 # By label: a lone sighting with this score is masked. Weaker ones must recur. A mistake in a still
 # view recurs too, so only a chain's best few sightings count.
-SURE_SCORES = (0.5, 0.4)
+SURE_SCORES = (0.44, 0.36)
 COUNTED_SIGHTINGS = 4
+WEAKEST_FOLLOWED = 0.19  # anything weaker is only written down, for reviewers
 # A box is carried its whole reach only for a chain with this many times the evidence needed.
-FULL_REACH_EVIDENCE = 3.0
+FULL_REACH_EVIDENCE = 8.0
 SHORTEST_REACH = 8
 # Of the box's own width and height, on each side, by label.
 MARGINS = np.array([(0.10, 0.08), (0.06, 0.12)])
 # Each carried frame adds to the margin: a share of the picture's width, and of the distance moved.
-DOUBT_PER_FRAME = 0.0003
-DOUBT_PER_MOVE = 0.015
+DOUBT_PER_FRAME = 0.0002
+DOUBT_PER_MOVE = 0.01
 LINK_DISTANCE = 0.55  # between centres, in box sizes
 LINK_SIZE_RATIO = 1.9
 
@@ -77,12 +78,13 @@ class Tracker:
         carried = carry(carried, motion)
         for sighting, box in zip(self._unlinked, carried, strict=True):
             sighting.ahead.append(box)
-        if detections is None or not len(detections):
+        if detections is None or not (followed := detections[:, 4] >= WEAKEST_FOLLOWED).any():
             return
+        numbers, detections = np.flatnonzero(followed).tolist(), detections[followed]
         boxes = boxes_of(detections, self._size)
         new = [
             Sighting(frame * IDS_PER_FRAME + number, frame, int(row[5]), float(row[4]), [box])
-            for number, (row, box) in enumerate(zip(detections, boxes, strict=True))
+            for number, row, box in zip(numbers, detections, boxes, strict=True)
         ]
         distances = link_distances(carried, boxes)
         distances[np.array([s.label for s in self._unlinked])[:, None] != detections[:, 5]] = np.inf

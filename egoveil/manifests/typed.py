@@ -142,9 +142,9 @@ def read_utf8(url: str) -> bytes:
     """A text file's content as UTF-8, however it was saved."""
     from bs4 import UnicodeDammit
 
-    return (
-        UnicodeDammit(read_content(url), user_encodings=ENCODINGS).unicode_markup or ""
-    ).encode()
+    content = read_content(url)
+    text = content and UnicodeDammit(content, user_encodings=ENCODINGS).unicode_markup
+    return text.encode() if text else b""
 
 
 def readings(url: str) -> Iterator[tuple[Iterable[Sequence[str]], bool]]:
@@ -183,7 +183,9 @@ def workbook_sheets(url: str, content: bytes) -> Iterator[list[list[str]]]:
     try:
         book = CalamineWorkbook.from_filelike(io.BytesIO(content))
         for name in book.sheet_names:
-            lines = book.get_sheet_by_name(name).to_python(skip_empty_area=False)
+            lines = book.get_sheet_by_name(name, load_merged_cells=False).to_python(
+                skip_empty_area=False
+            )
             yield [[text(cell) for cell in line] for line in lines]
     except CalamineError as error:
         raise TableError(f"{url}: it is not a workbook ({error}). Save it again.") from None

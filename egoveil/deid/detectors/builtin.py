@@ -15,6 +15,7 @@ STRIDE_PX = 8
 SIDE_MULTIPLE_PX = 32
 WEAKEST_SCORE = 0.12
 OVERLAP = 0.35  # intersection over union, from which two boxes are one object
+NESTED = 0.7  # of the weaker box's area, likewise
 # The model finds faces from 12 px, so half size serves for faces from 24 px. Pictures up to this
 # long are cheap enough to search as they are.
 FULL_SIZE_UP_TO_PX = 960
@@ -66,7 +67,7 @@ class BuiltinDetector:
             ((scores,),) = self._session.run(["scores"], {"yuv": mirrored[None]})
             middle = slice(len(scores) // 2 - 1, len(scores) // 2 + 1)
             rows[index, 4] = (rows[index, 4] + scores[middle, middle, FACE].max()) / 2
-        return rows[rows[:, 4] >= WEAKEST_SCORE]
+        return outermost(rows[rows[:, 4] >= WEAKEST_SCORE])
 
     def search(self, yuv: Array) -> Array:
         """One pass of the model over an interleaved YUV picture."""
@@ -95,6 +96,16 @@ def close_up(picture: Picture, levels: list[Array], box: Array) -> Array:
         if side_px * yuv.shape[1] / picture.width >= CLOSE_UP_PX:
             return cut(yuv)
     return cv2.merge([cut(plane) for plane in picture.planes])
+
+
+def outermost(rows: Array) -> Array:
+    """Without the boxes that lie inside a better one with the same label."""
+    low = np.maximum(rows[:, None, :2], rows[:, :2])
+    high = np.minimum(rows[:, None, 2:4], rows[:, 2:4])
+    shared = (high - low).clip(0).prod(axis=2)
+    inside = shared > NESTED * shared.diagonal()[:, None]
+    beaten = (rows[:, None, 4] < rows[:, 4]) & (rows[:, None, 5] == rows[:, 5])
+    return rows[~(inside & beaten).any(axis=1)]
 
 
 def strongest(rows: Array) -> Array:
