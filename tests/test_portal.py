@@ -67,6 +67,7 @@ ROUTES = {
     "POST /api/uploads/batches/{batch}": SENDERS,
     "POST /api/uploads/files/{upload_id}/{number}": SENDERS,
     "PUT /api/uploads/parts/{upload_id}/{number}/{index}": SENDERS,
+    "POST /api/uploads/remove/{upload_id}": SENDERS,
     "POST /api/uploads/tokens": SENDERS,
     "POST /api/uploads/tokens/{token_id}/revoke": SENDERS,
     "POST /api/sign-out": SIGNED_IN,

@@ -166,9 +166,10 @@ def save(
     if not isinstance(sent.edit, Verdict):
         desk.claims.take(uid, user.name)
     sender = Sender(user.name, sent.seen, sent.request)
-    saved = decide(dataset, uid, sender, plan_for(dataset, user.name, sent.edit))
-    if not saved.current_render:
-        desk.jobs.render(uid)
+    with desk.jobs.editing(uid):
+        saved = decide(dataset, uid, sender, plan_for(dataset, user.name, sent.edit))
+        if saved.basis != record.basis:
+            desk.jobs.render(uid)
     if (saved.status, saved.review.withheld) != (record.status, record.review.withheld):
         desk.jobs.write_manifests()
     portal.index.reread(uid)

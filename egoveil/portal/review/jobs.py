@@ -13,7 +13,7 @@ from egoveil.manifests.dataset import Dataset
 from egoveil.portal.index import Index
 
 RENDERS_AT_ONCE = 2
-SETTLE_S = 0.5  # edits come in bursts, and one render can take them all
+SETTLE_S = 0.3  # edits come in bursts, and one render can take them all
 MANIFESTS_SETTLE_S = 5
 
 log = logging.getLogger(__name__)
@@ -26,6 +26,7 @@ class Jobs:
         self.failures: dict[str, str] = {}  # by recording
         self._dataset, self._index = dataset, index
         self._wanted_at: dict[str, float] = {}
+        self._editing: list[str] = []
         self._lock = threading.Lock()
         self._renders = ThreadPoolExecutor(RENDERS_AT_ONCE)
         self._manifests_stale, self._stopping = threading.Event(), threading.Event()
@@ -36,6 +37,15 @@ class Jobs:
             if video_uid not in self._wanted_at and not self._stopping.is_set():
                 self._renders.submit(self._keep_rendering, video_uid)
             self._wanted_at[video_uid] = time.monotonic()
+
+    @contextmanager
+    def editing(self, video_uid: str) -> Iterator[None]:
+        """No render starts while a box is being followed, since it would have to be done again."""
+        self._editing.append(video_uid)
+        try:
+            yield
+        finally:
+            self._editing.remove(video_uid)
 
     def is_rendering(self, video_uid: str) -> bool:
         return video_uid in self._wanted_at
@@ -56,8 +66,10 @@ class Jobs:
             keeper.join()
 
     def _keep_rendering(self, video_uid: str) -> None:
-        while not self._stopping.wait(SETTLE_S):
+        while not self._stopping.wait(0.05):
             wanted_at = self._wanted_at[video_uid]
+            if video_uid in self._editing or time.monotonic() - wanted_at < SETTLE_S:
+                continue
             failure = self._run(video_uid)
             self.write_manifests()
             with self._lock:

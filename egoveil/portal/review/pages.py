@@ -1,6 +1,6 @@
 """The queue, the review of one recording, its history, and the audit."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import Annotated
 from urllib.parse import urlencode
@@ -26,6 +26,7 @@ from egoveil.transforms.revision import FIRST_DRAWN_TRACK
 ROWS = 50
 HISTORY_ROWS = 500
 NO_SITE = "No site"
+DONE = ("approved", "withheld")
 
 router = APIRouter()
 
@@ -45,6 +46,17 @@ def minutes_per_hour(approved: Sequence[Record]) -> float | None:
     return 60 * active_s / seconds(approved) if active_s else None
 
 
+def shares_done(records: Sequence[Record]) -> dict[str, float]:
+    """For each site, the share of its time that is approved or withheld."""
+    by_site = defaultdict(list)
+    for record in records:
+        by_site[folded(record.facts.site or NO_SITE)].append(record)
+    return {
+        own[0].facts.site or NO_SITE: seconds([x for x in own if stage(x) in DONE]) / seconds(own)
+        for _, own in sorted(by_site.items())
+    }
+
+
 @router.get("/review")
 def queue(
     request: Request,
@@ -57,8 +69,7 @@ def queue(
     start: Annotated[int, Query(ge=0)] = 0,
 ) -> Response:
     records = visible(portal, user)
-    names = {record.facts.site or NO_SITE for record in records}
-    sites = {folded(name): name for name in sorted(names, key=str.casefold)}
+    sites = shares_done(records)
     if site:
         records = [x for x in records if folded(x.facts.site or NO_SITE) == folded(site)]
     staged = [(stage(record), record) for record in records]
@@ -77,7 +88,7 @@ def queue(
         **asked,
         address=lambda **changed: f"/review?{urlencode(asked | changed)}",
         ready=portal.index.ready.is_set(),
-        sites=list(sites.values()),
+        sites=sites,
         stages=STAGES,
         counts=Counter(own for own, _ in staged),
         total_s=seconds([x for own, x in staged if own != "withheld"]),
@@ -98,7 +109,7 @@ def next_recording(portal: ThePortal, desk: TheDesk, user: Reviewer, site: str =
     free = [
         (order.index(own), record.recording.source, record.video_uid)
         for record in visible(portal, user)
-        if (own := stage(record)) not in ("approved", "withheld")
+        if (own := stage(record)) not in DONE
         and desk.claims.holder(record.video_uid) in (None, user.name)
         and folded(site) in ("", folded(record.facts.site or NO_SITE))
         and (own != "second" or may_agree(portal, record, user))

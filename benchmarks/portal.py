@@ -1,0 +1,244 @@
+"""How quickly the portal answers at scale, and how much work it leaves to reviewers.
+
+python -m benchmarks.portal build DATASET FOLDER    # from a dataset of 1080p clips
+python -m benchmarks.portal speed FOLDER
+python -m benchmarks.portal workload DATASET        # each source has its labels beside it
+"""
+
+import itertools
+import re
+import statistics
+import subprocess
+import sys
+import time
+import uuid
+from collections import defaultdict
+from contextlib import contextmanager
+from pathlib import Path
+
+import cv2
+import httpx
+import numpy as np
+import pyarrow as pa
+
+from egoveil.deid.measure import box_leaks
+from egoveil.deid.picture import YUV_TO_BGR
+from egoveil.manifests.base import FPS
+from egoveil.manifests.dataset import open_dataset, recording_path
+from egoveil.manifests.facts import Facts
+from egoveil.manifests.ledger import covers
+from egoveil.manifests.records import Record, Scan
+from egoveil.portal.accounts import open_accounts
+from egoveil.portal.web import Portal, csrf_token
+from egoveil.transforms.cameras import find
+from egoveil.transforms.decode import pictures
+from egoveil.transforms.encode import SEGMENT_FRAMES, Part, join, segments
+from egoveil.transforms.evaluate import Video, read_labels
+from egoveil.transforms.prepare import prepare
+from egoveil.transforms.render import publish, segment_key
+from egoveil.transforms.review.cards import cards, read_tracks
+from egoveil.transforms.review.crops import CROPS, crops_path, cut, jpeg
+from egoveil.transforms.review.drawing import draw
+from egoveil.transforms.review.misses import likely_misses
+from egoveil.transforms.revision import wanted_revision
+
+RECORDINGS, TRACKS, GRID = 10_000, 5_000, 20
+LOOP = 3 * SEGMENT_FRAMES
+
+
+def looped(table, times, tracks=0):
+    parts = []
+    for n in range(times):
+        part = table.set_column(0, "frame", pa.array(table["frame"].to_numpy() + n * LOOP))
+        if tracks:
+            part = part.set_column(1, "track", pa.array(part["track"].to_numpy() + n * tracks))
+        parts.append(part.cast(table.schema))
+    return parts
+
+
+def long_recording(clips, dataset, folder):
+    """The start of a clip, over and over until it has TRACKS tracks. Nothing is encoded."""
+    clip = next(clips.records())
+    tables = {name: clips.read_table(path) for name, path in clip.scan if name.endswith("_path")}
+    tables = {name: x.filter(x["frame"].to_numpy() < LOOP) for name, x in tables.items()}
+    numbers = np.unique(tables["masks_path"]["track"])
+    times = -(-TRACKS // len(numbers))
+    join([Part(clips.url(clip.render.video_path), range(LOOP))] * times, None, folder / "long.mp4")
+    recording = prepare(dataset, find([str(folder / "long.mp4")]).recordings[0], {})
+    uid = recording.video_uid
+    paths = {name: recording_path(uid, f"scan-long/{name}.parquet") for name in tables}
+    for name, table in tables.items():
+        parts = looped(table, times, int(numbers.max()) + 1 if name == "masks_path" else 0)
+        dataset.write_table(paths[name], pa.concat_tables(parts))
+    record = Record(recording=recording, scan=Scan(key="long", detector="", **paths), fill="soft")
+
+    tracks = read_tracks(dataset, record.scan)
+    boxes = tracks.boxes[np.unique([tracks.best_seen, tracks.first_seen, tracks.last_seen])]
+    for frames in segments(LOOP):
+        rows = [
+            (*box, jpeg(cv2.transform(cut(picture, box[1:]), YUV_TO_BGR)))
+            for n, picture in zip(frames, pictures(clips, clip.recording, frames), strict=True)
+            for box in boxes[boxes[:, 0] == n].tolist()
+        ]
+        for n, part in enumerate(looped(pa.table(list(zip(*rows, strict=True)), CROPS), times)):
+            dataset.write_table(crops_path(uid, "long", n * LOOP + frames.start), part)
+
+    revision, video = wanted_revision(dataset, record), recording_path(uid, "before.mp4")
+    every = segments(recording.num_frames)
+    keys = tuple(segment_key(recording, x, revision.boxes_in(x), (), "soft") for x in every)
+    dataset.copy(str(folder / "long.mp4"), video)
+    before = clip.render.model_copy(update={"segment_keys": keys, "video_path": video})
+    dataset.change_record(uid, lambda _: record.model_copy(update={"render": before}))
+    publish(dataset, uid)
+    return clip
+
+
+def build(clips, folder):
+    folder = Path(folder).resolve()
+    dataset = open_dataset(folder / "dataset", create=True)
+    clip = long_recording(open_dataset(clips), dataset, folder)
+    (folder / "uid").write_text(dataset.names("recordings")[0])
+    for n in range(RECORDINGS - 1):
+        recording = clip.recording.model_copy(update={"video_uid": str(uuid.uuid4())})
+        other = clip.model_copy(update={"recording": recording, "facts": Facts(site=f"s{n % 12}")})
+        path = Path(dataset.url(recording_path(recording.video_uid, "record.json")))
+        path.parent.mkdir()
+        path.write_text(other.model_dump_json())
+
+
+@contextmanager
+def timed(what):
+    started = time.perf_counter()
+    yield
+    print(f"{what}: {time.perf_counter() - started:.2f} s", flush=True)
+
+
+def speed(folder):
+    dataset, uid = open_dataset(f"{folder}/dataset"), Path(folder, "uid").read_text()
+    portal, name = Portal(dataset, open_accounts(dataset), None), uuid.uuid4().hex
+    token = portal.accounts.start_session(portal.accounts.add(name, "reviewer", None).name)
+    command = [sys.executable, "-m", "egoveil", "serve", "--port", "0", "--dataset", dataset.root]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
+        try:
+            client = httpx.Client(
+                base_url=re.search(r"http://[\d.:]+", server.stdout.readline())[0],
+                cookies={portal.cookie: token},
+                headers={"X-CSRF-Token": csrf_token(token)},
+                event_hooks={"response": [httpx.Response.raise_for_status]},
+                timeout=120,
+                trust_env=False,
+            )
+            measure(client, f"/api/recordings/{uid}")
+        finally:
+            server.terminate()
+
+
+def measure(client, api):
+    def decide(**edit):
+        sent = {"request": uuid.uuid4().hex, "seen": 1 << 30, "edit": edit}
+        return client.post(f"{api}/decisions", json=sent).json()["state"]
+
+    def vote_on(some):
+        times_ms = []
+        for card in some:
+            started = time.perf_counter()
+            decide(kind="remove", scan_key="long", tracks=card["tracks"])
+            times_ms.append(1000 * (time.perf_counter() - started))
+        return f"median {statistics.median(times_ms):.0f} ms, slowest {max(times_ms):.0f} ms"
+
+    def until_playable():
+        while not (state := client.get(f"{api}/state").json())["rendered"]:
+            assert not state["render_failure"], state["render_failure"]
+            time.sleep(0.25)
+        video = f"{api}/video/{state['render']['video_sha256']}"
+        client.get(video, headers={"Range": "bytes=0-1000000"})
+
+    with timed("Reading every record, once after a start"):
+        while "still being read" in client.get("/review").text:
+            time.sleep(0.5)
+    with timed("Queue"):
+        client.get("/review")
+    with timed("Cards with the first grid's crops, never opened before"):
+        state, found = client.get(f"{api}/state").json(), client.get(f"{api}/cards").json()["cards"]
+        grid = [card["tracks"][0] for card in found[:GRID]]
+        client.get(f"{api}/crops", params={"scan_key": "long", "card": grid})
+    frames = max(card["end"] for card in found)
+    print(f"  {sum(len(x['tracks']) for x in found)} tracks, {len(found)} cards, {frames} frames")
+    with timed("Likely misses"):
+        client.get(f"{api}/misses")
+    until_playable()
+    fresh = [card for card in found if str(card["tracks"][0]) not in state["votes"]]
+    print("Decision:", vote_on(fresh[:100]))
+    start = (state["number"] % 97 + 1) * SEGMENT_FRAMES
+    for n, (where, frame) in enumerate([("within a segment", 120), ("across two", 2 * 240 + 10)]):
+        with timed(f"Box tracked, {where}, nothing decoded ahead"):
+            decide(kind="draw", label="screen", box=[start + frame, 800, 400, 960, 560])
+        with timed("  then playable"):
+            if n:
+                print("  decision meanwhile:", vote_on(fresh[100:120]))
+            until_playable()
+    client.post(f"{api}/frames/{start + 1000}/ready")
+    with timed("Box tracked, decoded while it was drawn"):
+        decide(kind="draw", label="screen", box=[start + 1000, 800, 400, 960, 560])
+    until_playable()
+
+
+def leaking_frames(dataset, record, labels):
+    """By object, the frames in which the masked video's pixels still show it."""
+    source, masked = (
+        Video.at(record.recording.source),
+        Video.at(dataset.url(record.render.video_path)),
+    )
+    rows, leaks = np.arange(record.recording.num_frames), defaultdict(set)
+    for frame, before, after in zip(
+        rows, source.pictures(rows), masked.pictures(rows), strict=True
+    ):
+        for label in labels.get(frame, ()):
+            if label.counts and box_leaks(before.planes[0], after.planes[0], label.box):
+                leaks[label.track].add(int(frame))
+    return leaks
+
+
+def redrawn(dataset, record, labels, leaks):
+    """What one box for each leaking object, drawn on its middle leaking frame, goes on to cover."""
+    boxes = {(x.track, frame): (frame, *x.box) for frame, some in labels.items() for x in some}
+    covered = 0
+    for track, frames in leaks.items():
+        key = boxes[track, statistics.median_low(frames)]
+        drawn = draw(dataset, record.recording, "face", key).boxes
+        covered += sum(covers(drawn, [boxes[track, frame]]) for frame in frames)
+    return {
+        "leaking sightings": sum(map(len, leaks.values())),
+        "of them wholly inside one drawn box an object": covered,
+    }
+
+
+def workload(clips):
+    dataset, total = open_dataset(clips), defaultdict(float)
+    for record in dataset.records():
+        source = record.recording.source
+        labels = read_labels(str(Path(source).with_suffix(".csv")), Video.at(source))
+        every = list(itertools.chain(*labels.values()))
+        misses = likely_misses(dataset, record)
+        listed = {frame for miss in misses for frame in range(miss.start, miss.end)}
+        leaks = leaking_frames(dataset, record, labels)
+        counts = {
+            "seconds": record.recording.num_frames / FPS,
+            "objects": len({label.track for label in every}),
+            "objects large enough to recognise": len({x.track for x in every if x.counts}),
+            "tracks": len(read_tracks(dataset, record.scan).numbers),
+            "cards": len(cards(dataset, record)),
+            "likely-miss spans": len(misses),
+            "likely-miss seconds": len(listed) / FPS,
+            "leaking objects": len(leaks),
+            "of them in a likely miss": sum(bool(frames & listed) for frames in leaks.values()),
+        }
+        counts |= redrawn(dataset, record, labels, leaks)
+        for name, count in counts.items():
+            total[name] += count
+    for name, count in total.items():
+        print(f"{name}: {count:g}")
+
+
+if __name__ == "__main__":
+    {"build": build, "speed": speed, "workload": workload}[sys.argv[1]](*sys.argv[2:])
