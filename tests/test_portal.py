@@ -240,7 +240,11 @@ def test_a_claim_keeps_a_second_person_out_until_they_take_over(site):
 def test_nobody_watches_faster_than_the_player_plays(site, clip):
     sha256 = clip.record.render.video_sha256
     done = {"active_s": 1, "video_sha256": sha256, "played": [[0, FRAMES]]}
-    assert site.client("one").post(f"{site.api}/work", json=done).status_code == 400
+    client = site.client("one")
+    assert client.post(f"{site.api}/work", json=done).status_code == 400
+    for _ in range(20):  # frames that are told again do not count again
+        answer = client.post(f"{site.api}/work", json=done | {"played": [[0, 30]]})
+        assert answer.json()["watched"] == [[0, 30]]
 
 
 def test_a_failed_render_is_shown_and_the_decision_stays(site, clip):

@@ -29,7 +29,9 @@ from egoveil.transforms.review.misses import likely_misses
 from egoveil.transforms.review.watching import (
     Frames,
     add_progress,
+    frames_in,
     read_progress,
+    watched,
     watched_share,
     within,
 )
@@ -185,7 +187,9 @@ def work(
     same_video = record.render and record.render.video_sha256 == done.video_sha256
     played = within(done.played, range(record.recording.num_frames)) if same_video else ()
     if done.video_sha256:  # an auditor's page tells only its time
-        desk.claims.count_played(uid, user.name, sum(end - start for start, end in played))
+        # A span that is still growing is sent again, so only what is new counts.
+        known = watched(read_progress(dataset, record), record).frames
+        desk.claims.count_played(uid, user.name, frames_in(known + played) - frames_in(known))
     seen = (done.cards_seen, done.misses_seen) if done.scan_key == record.scan.key else (0, ())
 
     def count(stored: Record | None) -> Record:

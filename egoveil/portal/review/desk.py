@@ -43,7 +43,7 @@ class Claims:
             holder, now = self.holder(video_uid), time.monotonic()
             if holder not in (None, name) and not over:
                 raise ConflictError(f"{holder} has this recording open.")
-            if holder != name:
+            if video_uid not in self._claims or self._claims[video_uid].name != name:
                 self._claims[video_uid] = Claim(name, now, now)
             self._claims[video_uid].used_s = now
             return self._claims[video_uid]

@@ -100,7 +100,8 @@ class Jobs:
     def _run(self, *video_uid: str, finish: bool = False) -> str | None:
         """Why it failed, if it did. Unless it must `finish`, it is ended when the portal stops."""
         command = [sys.executable, "-P", "-m", "egoveil.portal.job", self._dataset.root, *video_uid]
-        with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as job:
+        # In a group of its own, so that Ctrl+C reaches only the portal, which then ends it.
+        with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, process_group=0) as job:
             while True:
                 try:
                     words = job.communicate(timeout=0.2)[0].strip()

@@ -15,7 +15,7 @@ from egoveil.manifests.decisions import Draw
 from egoveil.manifests.ledger import read_ledger
 from egoveil.manifests.records import Record, Render
 from egoveil.portal.review.api import answer
-from egoveil.portal.review.desk import TheRecord
+from egoveil.portal.review.desk import TheDesk, TheRecord
 from egoveil.portal.web import Reviewer, ThePortal
 from egoveil.transforms.encode import SEGMENT_FRAMES
 from egoveil.transforms.review.cards import cards
@@ -77,6 +77,7 @@ def wanted_bytes(header: str, size_bytes: int) -> range | None:
 @router.get("/video/{video_sha256}")
 def video(
     portal: ThePortal,
+    desk: TheDesk,
     record: TheRecord,
     video_sha256: str,
     asked: Annotated[str, Header(alias="range")] = "",
@@ -85,6 +86,7 @@ def video(
     try:
         size_bytes = storage.describe(url).size_bytes
     except FileNotFoundError:
+        desk.jobs.render(record.video_uid)  # in case it is lost, and not just replaced
         raise HTTPException(410, REPLACED) from None
     part = wanted_bytes(asked, size_bytes)
     sent = part or range(size_bytes)

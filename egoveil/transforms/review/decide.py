@@ -1,5 +1,6 @@
 """Check decisions against the recording as it is now, and add them to its log."""
 
+import re
 import uuid
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
@@ -49,7 +50,7 @@ class Sender:
 
 
 def existing(dataset: Dataset, video_uid: str) -> Record:
-    record = dataset.record(video_uid) if video_uid.replace("-", "").isalnum() else None
+    record = dataset.record(video_uid) if re.fullmatch(r"[0-9a-f-]{36}", video_uid) else None
     if record is None:
         raise MissingError(video_uid)
     return record

@@ -36,6 +36,10 @@ def merged(spans: Iterable[Frames]) -> tuple[Frames, ...]:
     return tuple(joined)
 
 
+def frames_in(spans: Iterable[Frames]) -> int:
+    return sum(end - start for start, end in merged(spans))
+
+
 def within(spans: Iterable[Frames], frames: range) -> tuple[Frames, ...]:
     return merged((max(start, frames.start), min(end, frames.stop)) for start, end in spans)
 
@@ -66,8 +70,7 @@ def watched(progress: Progress, record: Record) -> Watched:
 
 
 def watched_share(progress: Progress, record: Record) -> float:
-    frames = sum(end - start for start, end in watched(progress, record).frames)
-    return frames / record.recording.num_frames
+    return frames_in(watched(progress, record).frames) / record.recording.num_frames
 
 
 def add_progress(
