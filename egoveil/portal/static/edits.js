@@ -45,7 +45,7 @@ export async function add(edit, replaces) {
   done.number = await done.saved;
   if (done.number === null) return hint();
   choose(done.number);
-  if (edit.kind !== "draw") return;
+  if (edit.kind !== "draw") return hint();
   following = done;
   while (following === done && chosen === done.number && chosenEdit()?.loose_ends.length) {
     hint(`Followed from ${clock(chosenEdit().start)} to ${clock(chosenEdit().end)}, and going on. Esc stops.`);
@@ -121,7 +121,9 @@ export function startBox(correcting) {
   const side = Math.round(Math.min(facts.width, facts.height) / 12);
   const [x, y] = [facts.width / 2, facts.height / 2];
   const own = correcting && boxesAt(player.frame).find((box) => box[5] === facts.firstDrawnTrack + chosen);
-  overlay.draft = own ? own.slice(1, 5) : [x - side, y - side, x + side, y + side];
+  // Without its margins, which the server adds again.
+  const inset = (i, other) => Math.round(own[i] + 0.07 * (own[other] - own[i]));
+  overlay.draft = own ? [inset(1, 3), inset(2, 4), inset(3, 1), inset(4, 2)] : [x - side, y - side, x + side, y + side];
   drawing = { corrects: correcting ? chosen : null };
   following = null;
   // The server decodes the frames round this one while the box is being drawn.
@@ -142,7 +144,7 @@ async function saveBox() {
   drawing = null;
   hint("Following the box…");
   const clear = () => overlay.draft === draft && ((overlay.draft = null), paint());
-  const saved = add({ kind: "draw", label: $("label").value, box: [player.frame, ...draft], corrects }, corrects);
+  const saved = add({ kind: "draw", label: $("label").value, box: [position(), ...draft], corrects }, corrects);
   undos.at(-1).saved.then(clear);
   await saved;
 }

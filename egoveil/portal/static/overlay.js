@@ -42,7 +42,7 @@ function outline([x0, y0, x1, y1], colour, dashed) {
 }
 
 export function paint() {
-  if (!player.sha256 || !video.offsetParent) return;
+  if (!player.sha256 || player.held || !video.offsetParent) return;
   if (source?.frame !== player.frame) source = null;
   const wanted = overlay.outlines || overlay.chosenTracks.length || source || !state.rendered;
   const boxes = wanted ? boxesAt(player.frame) : [];

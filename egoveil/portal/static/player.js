@@ -14,6 +14,7 @@ export const player = {
   frame: 0, // on screen
   wanted: null, // while seeking
   stopAt: null,
+  held: false, // the canvas keeps the last picture while another render loads
   onFrame: () => {},
   onPlayed: () => {}, // with the first frame and one past the last
   onStop: () => {},
@@ -27,7 +28,8 @@ function presented(_, { mediaTime }) {
     previous = player.wanted ?? previous;
     player.wanted = null;
   }
-  player.frame = frame;
+  if (player.held && player.wanted !== null) return;
+  Object.assign(player, { frame, held: false });
   if (player.wanted === null) reached(frame);
   player.onFrame();
   if (player.wanted === null && player.stopAt !== null && frame >= player.stopAt) stopped();
@@ -80,6 +82,10 @@ export function pause() {
 /** Show another render, at the same frame and speed. */
 export function load(sha256) {
   const [frame, playing, speed] = [position(), !video.paused, video.playbackRate];
+  if (video.readyState > 1 && video.offsetParent) {
+    canvas.getContext("2d").drawImage(video, 0, 0, facts.width, facts.height);
+    player.held = true;
+  }
   player.sha256 = sha256;
   video.src = `${base}/video/${sha256}`;
   video.playbackRate = video.defaultPlaybackRate = speed;
