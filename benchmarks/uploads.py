@@ -188,13 +188,26 @@ def listing(folder, scratch):
         assert len(sources) == RECORDINGS
 
 
+def cpu_s():
+    """Of our children that have ended, and of those that have not: the S3 server."""
+    living = Path(f"/proc/self/task/{os.getpid()}/children").read_text().split()
+    ticks = (Path(f"/proc/{pid}/stat").read_text().split(")")[1].split()[11:13] for pid in living)
+    ended_s = os.times().children_user + os.times().children_system
+    return ended_s + sum(int(n) for pair in ticks for n in pair) / os.sysconf("SC_CLK_TCK")
+
+
 def run(video, scratch):
+    def cost(source, dataset):
+        before_s = cpu_s()
+        return timed(*EGOVEIL, "run", source, "--dataset", dataset)[0], cpu_s() - before_s
+
     storage.Store("s3://tests").copy(str(video), f"in/{video.name}")
     for turn in range(2):
-        on_disk_s, _ = timed(*EGOVEIL, "run", video, "--dataset", scratch / f"run-{turn}")
-        on_s3_s, _ = timed(*EGOVEIL, "run", "s3://tests/in", "--dataset", f"s3://tests/run-{turn}")
-        ratio = on_s3_s / on_disk_s
-        print(f"folder {on_disk_s:.1f} s, S3 {on_s3_s:.1f} s: {ratio:.2f} times", flush=True)
+        on_disk = cost(video, scratch / f"run-{turn}")
+        on_s3 = cost("s3://tests/in", f"s3://tests/run-{turn}")
+        for what, disk_s, s3_s in zip(("wall", "CPU"), on_disk, on_s3, strict=True):
+            ratio = s3_s / disk_s
+            print(f"{what}: folder {disk_s:.1f} s, S3 {s3_s:.1f} s: {ratio:.2f} times", flush=True)
 
 
 if __name__ == "__main__":
