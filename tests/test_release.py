@@ -4,11 +4,14 @@ from collections import Counter
 from pathlib import Path
 
 import duckdb
+import numpy as np
 import pandas as pd
 import pytest
 
 from egoveil.errors import EgoveilError, UsageError
+from egoveil.manifests import groups, ledger
 from egoveil.manifests.dataset import open_dataset
+from egoveil.manifests.decisions import Draw, Hide, log_path
 from egoveil.manifests.facts import Facts, Person
 from egoveil.manifests.release import privacy
 from egoveil.manifests.release.schemas import MANIFESTS
@@ -27,7 +30,7 @@ from tests.release_tools import (
     holding,
     release_here,
 )
-from tests.tools import egoveil, ffprobe, process
+from tests.tools import egoveil, ffprobe, process, read_frames
 
 
 def reasons(summary):
@@ -156,6 +159,41 @@ def test_sound_goes_only_with_consent_and_its_absence_is_explained(released, uid
             kinds = [x["codec_type"] for x in ffprobe(released.store.url(path))["streams"]]
             assert ("audio" in kinds) == (audio == "present")
     assert [x["reason"] for x in released[uids["quiet"]].withheld()] == ["no consent to sound"]
+
+
+def test_what_a_reviewer_drew_hid_and_approved_goes_out_so(clip, tmp_path):
+    clip.set_facts(audio=True)
+    clip.do("rhea", Draw(label="screen", boxes=tuple((n, 60, 60, 90, 90) for n in range(10, 20))))
+    clip.do("rhea", Hide(kind="blank", start_frame=0, end_frame=9, note="Ann's letter"))
+    clip.do("rhea", Hide(kind="mute", start_frame=120, end_frame=150))
+    clip.watch("rhea")
+    render = clip.approve("rhea").render
+    (video,) = open_release(release_here(clip.dataset, tmp_path / "out").url)
+    spans = [
+        (x["withheld"], x["reason"], x["start_frame"], x["end_frame"]) for x in video.withheld()
+    ]
+    assert spans == [("all", "reviewer", 0, 9), ("sound", "reviewer", 120, 150)]
+    assert len(video.masks()) == len(clip.dataset.read_table(render.masks_path)) > 60
+    assert abs(video.sound(4.1, 4.9)).max() < 0.001 < abs(video.sound(5.1, 6)).max()
+    assert np.array_equal(read_frames(tmp_path / "out/v1" / video.row["video_path"]), clip.pixels())
+    assert not holding(tmp_path / "out", "rhea", "Ann's letter")
+
+    clip.dataset.write(log_path(clip.uid, clip.record.review.head), b"{}")
+    ledger._recent.clear()
+    assert "missing or altered" in release_here(clip.dataset, tmp_path / "out").held[0].reason
+
+
+def test_cameras_of_a_scene_go_out_with_their_offsets(study, uids, tmp_path):
+    first, second = (study.record(x).recording for x in sorted([uids["left"], uids["right"]]))
+    match = {groups.pair_key(first, second): {"offset_s": 0.25, "confidence": 0.9}}
+    study.write(groups.matches_path(first), json.dumps(match).encode())
+    summary = release_here(study, tmp_path / "out", layout="ego4d", clips=False)
+    offsets = {first.video_uid: 0, second.video_uid: 0.25}
+    rows = summary.contents.tables["groups"].to_pylist()
+    assert {row["video_uid"]: row["offset_s"] for row in rows} == offsets
+    (found,) = json.loads(Path(summary.url, "ego4d.json").read_text())["concurrent_video_sets"]
+    assert {x["video_uid"]: x["video_start_offset_sec"] for x in found["videos"]} == offsets
+    assert found["valid"]
 
 
 def test_nothing_private_is_in_a_release(released, approved_study):

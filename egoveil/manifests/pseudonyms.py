@@ -3,6 +3,7 @@
 import hmac
 import secrets
 from dataclasses import dataclass, field
+from unicodedata import normalize
 
 from egoveil.errors import EgoveilError
 from egoveil.manifests.dataset import Dataset
@@ -22,7 +23,7 @@ class Pseudonyms:
 
     def _of(self, *parts: str | None) -> str:
         message = "\0".join((part or "").strip().casefold() for part in parts)
-        return hmac.digest(self.secret, message.encode(), "sha256").hex()
+        return hmac.digest(self.secret, normalize("NFC", message).encode(), "sha256").hex()
 
     def person(self, site: str | None, participant_id: str) -> str:
         # 52 bits: Ego4D wants a number, and JavaScript reads no more.

@@ -235,7 +235,8 @@ def without_distractors(
     """For a purge: a question that may offer an answer given only in these videos becomes open."""
     if "questions" not in tables:
         return dict(tables)
-    rows, theirs, others = tables["questions"], set(), set(map(str, range(choices.OPTIONS)))
+    rows, others = tables["questions"], set(map(str, range(choices.OPTIONS)))
+    theirs: set[str] = set()
     for uid, answer, offered in cells(rows, "video_uid", "answer", "choices"):
         if uid in video_uids:
             # A test question's answer is one of its options.

@@ -8,6 +8,7 @@ import pyarrow as pa
 from pydantic import ValidationError
 
 from egoveil import storage
+from egoveil.errors import RecordingError
 from egoveil.manifests.dataset import Dataset, recording_path
 from egoveil.manifests.facts import Facts
 from egoveil.manifests.recording import Source
@@ -133,6 +134,8 @@ def hash_fault(dataset: Dataset, record: Record) -> str | None:
             dataset.read_table(path)
     except FileNotFoundError as error:
         return f"{error.filename} is missing. {RUN_AGAIN}"
+    except RecordingError as error:  # the log of its review has been altered
+        return str(error).rstrip(".")
     except (pa.ArrowException, KeyError):
         return f"a table of its masks or sensors is damaged. {RUN_AGAIN}"
     components = record.recording.components

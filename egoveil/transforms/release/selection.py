@@ -263,16 +263,15 @@ def tables_of(
         ),
         "clips": (row for one in chosen.values() for row in clip_rows(one.order, settings)),
         "groups": scene_rows(dataset, chosen),
-        "splits": (
-            {"video_uid": uid, "family": family, "split": name}
-            for uid in chosen
-            for family, name in zip(SCHEMES[scheme], labels[uid], strict=True)
-        ),
     }
     tables = {name: in_batches(some, MANIFESTS[name]) for name, some in rows.items()}
     tables["videos"] = videos_table(chosen, files)
     columns = [[getattr(file, name) for file in files] for name in MANIFESTS["files"].names]
+    families = list(SCHEMES[scheme])
+    uids = [uid for uid in chosen for _ in families]
+    splits = [uids, families * len(chosen), [name for uid in chosen for name in labels[uid]]]
     return tables | {
+        "splits": pa.table(splits, schema=MANIFESTS["splits"]),
         "participants": participants(tables["videos"]),
         "demographics": demographics((x.cell("participant_id"), x.person) for x in chosen.values()),
         "files": pa.table(columns, schema=MANIFESTS["files"]),
