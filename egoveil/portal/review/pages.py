@@ -85,7 +85,9 @@ def queue(
     return page(
         request,
         "queue.html",
-        **asked,
+        site=site,
+        state=state,
+        search=search,
         address=lambda **changed: f"/review?{urlencode(asked | changed)}",
         ready=portal.index.ready.is_set(),
         sites=sites,

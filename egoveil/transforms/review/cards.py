@@ -130,7 +130,7 @@ def links(tracks: Tracks, motion: pa.Table, size: tuple[int, int]) -> list[list[
 @lru_cache(maxsize=4)
 def read_cards(dataset: Dataset, scan: Scan, size: tuple[int, int]) -> list[Card]:
     tracks = read_tracks(dataset, scan)
-    groups = [(index,) for index in range(len(tracks.numbers))]
+    groups: list[tuple[int, ...]] = [(index,) for index in range(len(tracks.numbers))]
     for a, b in links(tracks, dataset.read_table(scan.motion_path), size):
         if b not in groups[a] and len(joined := groups[a] + groups[b]) <= PICTURES:
             for index in joined:

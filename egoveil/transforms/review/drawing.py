@@ -73,7 +73,8 @@ def draw(dataset: Dataset, recording: Recording, label: Label, key: Box) -> Draw
 
 def carried_on(dataset: Dataset, recording: Recording, old: Draw, number: int) -> Draw:
     """The drawing, followed further from its loose ends. None of its masks changes."""
-    masks, ends = {box[0]: box for box in old.boxes}, []
+    masks = {box[0]: box for box in old.boxes}
+    ends: list[Box] = []
     for end in old.loose_ends:
         direction = -1 if end[0] <= old.boxes[0][0] else 1
         first, last = sorted([end[0], end[0] + direction * FURTHER])

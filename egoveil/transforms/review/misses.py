@@ -1,5 +1,6 @@
 """The short spans in which the model most likely missed something."""
 
+import heapq
 from dataclasses import dataclass
 
 import numpy as np
@@ -18,10 +19,11 @@ from egoveil.transforms.review.cards import (
 from egoveil.transforms.revision import is_hidden, removed_spans
 
 SPAN_FRAMES = 15
+NEAR_FRAMES, NEAR_WORTH = 45, 0.5
 SHARE = 0.2  # of the recording's time that is listed
 EDGE_SHARE = 0.01  # of the picture's width: a mask this near the edge may simply have left
 WEAK, ENDS, GAP, TURN = "Weak detection", "A mask starts or ends", "A mask has a gap", "Fast turn"
-WEIGHTS = {WEAK: 1.0, ENDS: 0.3, GAP: 3.0, TURN: 40.0}
+WEIGHTS = {WEAK: 2.0, ENDS: 0.3, GAP: 3.0, TURN: 25.0}
 
 
 @dataclass(frozen=True)
@@ -99,25 +101,33 @@ def signs(dataset: Dataset, record: Record) -> dict[str, Array]:
     }
 
 
+def choose(doubt: Array) -> list[tuple[int, float]]:
+    """The first frames and scores of spans that do not overlap, the most doubtful first."""
+    scores = np.convolve(doubt, np.ones(min(SPAN_FRAMES, len(doubt))), "valid") / SPAN_FRAMES
+    waiting = [(-score, start) for start, score in enumerate(scores.tolist()) if score > 0]
+    heapq.heapify(waiting)
+    chosen: list[tuple[int, float]] = []
+    while waiting and len(chosen) < max(int(SHARE * len(doubt)) // SPAN_FRAMES, 1):
+        negated, start = heapq.heappop(waiting)
+        if scores[start] == -negated:
+            chosen.append((start, -negated))
+            # What leaks nearby is likely to show in this span too, so look elsewhere first.
+            scores[max(start - NEAR_FRAMES, 0) : start + NEAR_FRAMES] *= NEAR_WORTH
+            scores[max(start - SPAN_FRAMES + 1, 0) : start + SPAN_FRAMES] = 0
+        elif scores[start]:
+            heapq.heappush(waiting, (-scores[start], start))
+    return chosen
+
+
 def likely_misses(dataset: Dataset, record: Record) -> list[Miss]:
-    """The likeliest first. Neighbours are joined, so that they play as one."""
+    """The likeliest first."""
     recording, by_frame = record.recording, signs(dataset, record)
     doubts = np.array([weight * by_frame[reason] for reason, weight in WEIGHTS.items()])
     for span in removed_spans(record.facts, recording.num_frames, recording.gaps):
         doubts[:, span.start_frame : span.end_frame] = 0
-    starts = np.arange(0, recording.num_frames, SPAN_FRAMES)
-    by_span = np.add.reduceat(doubts, starts, axis=1) / SPAN_FRAMES
-    scores = by_span.sum(axis=0)
-    top = np.argsort(-scores, kind="stable")[: max(int(SHARE * len(starts)), 1)]
-    chosen = np.sort(top[scores[top] > 0])
-    misses = [
-        Miss(
-            start=int(starts[run[0]]),
-            end=min(int(starts[run[-1]]) + SPAN_FRAMES, recording.num_frames),
-            score=round(float(scores[run].max()), 3),
-            reason=list(WEIGHTS)[by_span[:, run].sum(axis=1).argmax()],
-        )
-        for run in np.split(chosen, np.flatnonzero(np.diff(chosen) > 1) + 1)
-        if len(run)
-    ]
-    return sorted(misses, key=lambda miss: -miss.score)
+    misses = []
+    for start, score in choose(doubts.sum(axis=0)):
+        end = min(start + SPAN_FRAMES, recording.num_frames)
+        reason = list(WEIGHTS)[doubts[:, start:end].sum(axis=1).argmax()]
+        misses.append(Miss(start, end, round(float(score), 3), reason))
+    return misses
