@@ -14,11 +14,12 @@ CELLS = SIDE_PX // STRIDE_PX
 FACE, PLATE = range(2)
 # Each source: the folder, the label that its crops are centred on, and its share of the crops.
 SOURCES = (
-    ("faces", FACE, 0.53),
+    ("faces", FACE, 0.43),
+    ("more_faces", FACE, 0.12),
     ("faces", None, 0.08),
     ("plates", PLATE, 0.21),
     ("plates", None, 0.04),
-    ("negatives", None, 0.14),
+    ("negatives", None, 0.12),
 )
 # The long side of the object that a crop is centred on. The product halves 1080p, and finds
 # anything larger than these in a second, smaller picture.

@@ -16,6 +16,7 @@ from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn
 
 from training.network import Network
 from training.photos import read_sets
+from training.restore import restored
 from training.samples import make_pools, mosaic
 
 WARM_UP_STEPS = 200
@@ -77,13 +78,21 @@ def main() -> None:
     parser.add_argument("--batch", type=int, default=16)
     parser.add_argument("--rate", type=float, default=2e-3)
     parser.add_argument("--threads", type=int, default=1)
+    parser.add_argument("--start", type=Path, help="an exported model to go on from")
     args = parser.parse_args()
     torch.set_num_threads(args.threads)
     cv2.setNumThreads(1)
     torch.manual_seed(0)
     device = "cuda" if torch.cuda.is_available() else "cpu"
 
-    network = Network(pretrained=True).to(device, memory_format=torch.channels_last)
+    pools, shares = make_pools(read_sets(args.data))
+    if args.start:
+        rng = np.random.default_rng(0)
+        pictures = np.stack([mosaic(rng, pools, shares)[0] for _ in range(128)])
+        network = restored(args.start, torch.from_numpy(pictures))
+    else:
+        network = Network(pretrained=True)
+    network.to(device, memory_format=torch.channels_last)
     average = AveragedModel(network, multi_avg_fn=get_ema_multi_avg_fn(0.998), use_buffers=True)
     network.speed_up_training()
     weights = [weight for weight in network.parameters() if weight.requires_grad]
@@ -109,7 +118,6 @@ def main() -> None:
             logits, sides = network(pictures.permute(0, 3, 1, 2).float())
         return detection_loss(logits.float(), sides.float(), targets)
 
-    pools, shares = make_pools(read_sets(args.data))
     rng = np.random.default_rng(first_step)
     history, started = [], time.monotonic()
     for step in range(first_step + 1, args.steps + 1):
