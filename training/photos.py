@@ -12,6 +12,7 @@ import numpy as np
 
 LABELS = ("face", "plate")
 MODEL_LABELS = "model_labels.csv"
+MISTAKES = "mistakes.csv"
 HELD_OUT_ONE_IN = 16
 # WIDER FACE sets aside blurred and covered faces. From this size they are the hard cases to learn.
 HARD_FACE_PX = 20
@@ -24,6 +25,7 @@ class Photo:
     path: Path
     boxes: np.ndarray  # rows of x0, y0, x1, y1, label number, ignore
     complete: tuple[bool, bool]  # for each label: is a place without a box a true negative?
+    mistakes: np.ndarray  # rows like those of boxes, where a model missed (0) or was false (1)
 
     @property
     def held_out(self) -> bool:
@@ -48,7 +50,10 @@ def read_labels(path: Path) -> dict[Path, list[list[float]]]:
 
 def read_sets(data: Path) -> dict[str, list[Photo]]:
     """The photos under `data`, by folder: faces, plates, and whichever further sets are there."""
-    taught = read_labels(data / MODEL_LABELS) if (data / MODEL_LABELS).exists() else {}
+    taught, mined = (
+        read_labels(path) if path.exists() else {}
+        for path in (data / MODEL_LABELS, data / MISTAKES)
+    )
     sets = {}
     for folder in sorted(path for path in data.iterdir() if path.is_dir()):
         labels = folder / "labels.csv"
@@ -58,6 +63,7 @@ def read_sets(data: Path) -> dict[str, list[Photo]]:
                 path,
                 np.array(own[path] + taught.get(path, []), np.float32).reshape(-1, 6),
                 (True, not EVENTS_WITH_CARS.search(path.name)),
+                np.array(mined.get(path, []), np.float32).reshape(-1, 6),
             )
             for path in sorted(own)
         ]
@@ -75,6 +81,6 @@ def load(photo: Photo, largest_useful_px: int = 110) -> tuple[Photo, np.ndarray]
     sizes = (wanted[:, 2:4] - wanted[:, :2]).max(axis=1)
     scale = largest_useful_px / np.percentile(sizes, 25) if len(sizes) else 1.0
     scale = min(max(scale, 512 / max(picture.shape)), 1.0)
-    boxes = photo.boxes * np.array([scale] * 4 + [1, 1], np.float32)
+    factors = np.array([scale] * 4 + [1, 1], np.float32)
     picture = cv2.resize(picture, None, fx=scale, fy=scale, interpolation=cv2.INTER_AREA)
-    return replace(photo, boxes=boxes), picture
+    return replace(photo, boxes=photo.boxes * factors, mistakes=photo.mistakes * factors), picture

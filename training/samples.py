@@ -1,6 +1,7 @@
 """Training samples: mosaics of photo crops, degraded as a head-mounted camera would."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import cv2
@@ -12,14 +13,16 @@ SIDE_PX = 256
 STRIDE_PX = 8
 CELLS = SIDE_PX // STRIDE_PX
 FACE, PLATE = range(2)
-# Each source: the folder, the label that its crops are centred on, and its share of the crops.
-SOURCES = (
-    ("faces", FACE, 0.43),
-    ("more_faces", FACE, 0.12),
-    ("faces", None, 0.08),
-    ("plates", PLATE, 0.21),
-    ("plates", None, 0.04),
-    ("negatives", None, 0.12),
+ANY = ("faces", "more_faces", "plates", "negatives")
+# Each source: its folders, the boxes that its crops are centred on, and its share of the crops.
+SOURCES: tuple[tuple[tuple[str, ...], Callable[[Photo], np.ndarray] | None, float], ...] = (
+    (("faces",), lambda photo: photo.targets(FACE), 0.27),
+    (("more_faces",), lambda photo: photo.targets(FACE), 0.12),
+    (("plates",), lambda photo: photo.targets(PLATE), 0.17),
+    (ANY, lambda photo: photo.mistakes[photo.mistakes[:, 5] == 0], 0.18),
+    (ANY, lambda photo: photo.mistakes[photo.mistakes[:, 5] == 1], 0.14),
+    (("faces", "plates"), None, 0.06),
+    (("negatives",), None, 0.06),
 )
 # The long side of the object that a crop is centred on. The product halves 1080p, and finds
 # anything larger than these in a second, smaller picture.
@@ -34,7 +37,7 @@ BGR_TO_YUV = np.array(
 @dataclass(frozen=True)
 class Pool:
     photos: list[tuple[Photo, np.ndarray]]
-    label: int | None
+    centres: Callable[[Photo], np.ndarray] | None
     chances: np.ndarray  # cumulative
 
 
@@ -42,11 +45,12 @@ def make_pools(sets: dict[str, list[Photo]]) -> tuple[list[Pool], np.ndarray]:
     """The training photos in memory, as pools to draw from, and each pool's share."""
     loaded = {name: [load(p) for p in photos if not p.held_out] for name, photos in sets.items()}
     pools, shares = [], []
-    for name, label, share in SOURCES:
-        if photos := loaded.get(name):
-            # Crowds are drawn more often than portraits, but not in proportion.
-            weights = [1 if label is None else len(p.targets(label)) ** 0.5 for p, _ in photos]
-            pools.append(Pool(photos, label, np.cumsum(weights) / sum(weights)))
+    for names, centres, share in SOURCES:
+        photos = [photo for name in names for photo in loaded.get(name, [])]
+        # Crowds are drawn more often than portraits, but not in proportion.
+        weights = [len(centres(photo)) ** 0.5 if centres else 1 for photo, _ in photos]
+        if any(weights):
+            pools.append(Pool(photos, centres, np.cumsum(weights) / sum(weights)))
             shares.append(share)
     return pools, np.array(shares) / sum(shares)
 
@@ -67,15 +71,17 @@ def crop(
 ) -> tuple[np.ndarray, np.ndarray, Photo]:
     """A rolled, sheared and scaled part of one photo, with its boxes."""
     photo, picture = pool.photos[int(np.searchsorted(pool.chances, rng.random()))]
-    if pool.label is None:
+    label = FACE
+    if pool.centres is None:
         centre, scale = (
             rng.uniform(0.15, 0.85, 2) * picture.shape[1::-1],
             log_uniform(rng, 0.4, 1.8),
         )
     else:
-        targets = photo.targets(pool.label)
+        targets = pool.centres(photo)
         box = targets[rng.integers(len(targets))]
-        small, middle, large = SIZES_PX[pool.label]
+        label = int(box[4])
+        small, middle, large = SIZES_PX[label]
         whole = width == height == SIDE_PX
         size_px = log_uniform(rng, *((middle * 0.7, large) if whole else (small, middle)))
         centre = (box[:2] + box[2:4]) / 2
@@ -93,7 +99,7 @@ def crop(
 
     # Stretch and shear stand in for a fisheye's rim, which is affine at the size of one object.
     stretch = log_uniform(rng, 0.85, 1.18)
-    mirror = -1 if rng.random() < (0.2 if pool.label == PLATE else 0.5) else 1
+    mirror = -1 if rng.random() < (0.2 if label == PLATE else 0.5) else 1
     linear = cv2.getRotationMatrix2D((0, 0), roll_degrees(rng), scale)[:, :2] @ np.array(
         [[stretch * mirror, rng.normal(0, 0.07)], [0, 1 / stretch]]
     )

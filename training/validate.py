@@ -25,16 +25,25 @@ def shared_area(found: np.ndarray, true: np.ndarray) -> np.ndarray:
     return (high - low).clip(0).prod(axis=2)
 
 
-def judge(photo: Photo, rows: np.ndarray, label: int, scale: float) -> tuple[list, list]:
-    """The best score on each labelled box that counts, and the scores of the false boxes."""
-    true = photo.boxes[photo.boxes[:, 4] == label]
-    corners, found = true[:, :4] * scale, rows[rows[:, 5] == label]
-    sizes, areas = corners[:, 2:] - corners[:, :2], (found[:, 2:4] - found[:, :2]).prod(axis=1)
-    shared = shared_area(found, corners)
+def detect(detector: BuiltinDetector, photo: Photo) -> tuple[np.ndarray, float]:
+    """Its rows in the photo's own pixels, and the scale at which the photo was searched."""
+    bgr = cv2.imread(str(photo.path))
+    scale = LONG_SIDE_PX / max(bgr.shape)
+    rows = detector.detect(Picture.from_bgr(cv2.resize(bgr, None, fx=scale, fy=scale)))
+    rows[:, :4] /= scale
+    return rows, scale
+
+
+def judge(photo: Photo, rows: np.ndarray, scale: float, label: int) -> tuple[np.ndarray, ...]:
+    """Rows of corners and score: the labelled boxes that count, and the false boxes."""
+    true, found = photo.boxes[photo.boxes[:, 4] == label], rows[rows[:, 5] == label]
+    sizes, areas = true[:, 2:4] - true[:, :2], (found[:, 2:4] - found[:, :2]).prod(axis=1)
+    shared = shared_area(found, true)
     matches = shared / (areas[:, None] + sizes.prod(axis=1) - shared) > 0.3
-    counts = (true[:, 5] == 0) & (sizes.max(axis=1) >= SMALLEST_PX[LABELS[label]])
+    counts = (true[:, 5] == 0) & (sizes.max(axis=1) * scale >= SMALLEST_PX[LABELS[label]])
     best = (matches * found[:, 4:5]).max(axis=0, initial=0)
-    return list(best[counts]), list(found[(shared < 0.2 * areas[:, None]).all(axis=1), 4])
+    false = found[(shared < 0.2 * areas[:, None]).all(axis=1), :5]
+    return np.column_stack([true[:, :4], best])[counts], false
 
 
 def main(data: Path, model: Path) -> None:
@@ -42,17 +51,14 @@ def main(data: Path, model: Path) -> None:
     for name, photos in read_sets(data).items():
         results: dict[int, list] = {label: [] for label in range(len(LABELS))}
         for photo in (photo for photo in photos if photo.held_out):
-            bgr = cv2.imread(str(photo.path))
-            scale = LONG_SIDE_PX / max(bgr.shape)
-            bgr = cv2.resize(bgr, None, fx=scale, fy=scale, interpolation=cv2.INTER_AREA)
-            rows = detector.detect(Picture.from_bgr(bgr))
+            found = detect(detector, photo)
             for label, judged in results.items():
-                judged.append(judge(photo, rows, label, scale))
+                judged.append(judge(photo, *found, label))
         for label, judged in results.items():
-            hits, false = (np.concatenate(scores) for scores in zip(*judged, strict=True))
+            hits, false = (np.vstack(rows)[:, 4] for rows in zip(*judged, strict=True))
             line = f"{name}, {LABELS[label]}: {(false > 0.4).sum() / len(judged):.2f} false a photo"
             line += " above 0.4"
-            if name == f"{LABELS[label]}s":
+            if name.endswith(f"{LABELS[label]}s"):
                 ranked = np.append(np.sort(false)[::-1], np.zeros(len(judged)))
                 for allowed in FALSE_PER_PHOTO:
                     cut = ranked[int(allowed * len(judged))]
