@@ -47,7 +47,12 @@ def worth_detecting(frame: int, recent: deque[Motion]) -> bool:
 
 
 def find_masks(
-    pictures: Iterable[Picture], wanted: range, num_frames: int, detector: Detector
+    pictures: Iterable[Picture],
+    wanted: range,
+    num_frames: int,
+    detector: Detector,
+    *,
+    every_frame: bool = False,
 ) -> Iterator[Masked]:
     """`pictures` are those of `frames_needed`. A source frame shown again is the same object."""
     waiting: deque[Masked] = deque()
@@ -62,7 +67,9 @@ def find_masks(
         recent.append(motion)
         last = frame == num_frames - 1
         detections = None
-        if frame >= wanted.start - BEHIND and (last or worth_detecting(frame, recent)):
+        if frame >= wanted.start - BEHIND and (
+            every_frame or last or worth_detecting(frame, recent)
+        ):
             if picture is not searched:
                 searched, found = picture, detector.detect(picture)
             detections = found
