@@ -11,6 +11,7 @@ import cv2
 import numpy as np
 
 LABELS = ("face", "plate")
+COLUMNS = ["file", "label", "x1", "y1", "x2", "y2", "ignore"]
 MODEL_LABELS = "model_labels.csv"
 MISTAKES = "mistakes.csv"
 HELD_OUT_ONE_IN = 16
