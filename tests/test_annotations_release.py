@@ -5,10 +5,12 @@ import json
 import pyarrow.parquet as pq
 import pytest
 
+from egoveil.errors import UsageError
+from egoveil.manifests.annotations import classes
 from egoveil.manifests.annotations.choices import choices_for_dataset
 from egoveil.manifests.annotations.scoring import score
 from egoveil.manifests.release.ledger import kept_splits
-from egoveil.transforms.annotations.importing import import_files
+from egoveil.transforms.annotations.importing import import_files, remove_file
 from egoveil.transforms.release.verify import verify
 from egoveil.transforms.release.withdraw import plan_withdrawal, withdraw
 from tests.annotation_tools import sheet
@@ -78,6 +80,45 @@ def test_released_narrations_reach_the_export_and_the_report(study, uids, tmp_pa
     (export,) = (tmp_path / "out").rglob("narration.json")
     assert set(json.loads(export.read_text())) == training
     assert any(path.endswith(".html") for path in holding(tmp_path / "out", "Narrations a minute"))
+
+
+def test_labels_go_out_under_one_scheme_only(study, uids, tmp_path):
+    def release(scheme):
+        return release_here(study, tmp_path / scheme, scheme=scheme, clips=False).contents
+
+    release("folds"), release("epic")  # with no labels, any number of schemes will do
+    rows = [(uid, 0.5, "#C C stirs") for uid in uids.values()]
+    file = sheet(tmp_path / "n.csv", "video_uid start_s text", *rows)
+    import_files([file], study.root)
+    with pytest.raises(UsageError, match="go with the scheme epic"):
+        release("folds")
+    assert "narrations" in release("epic").annotations
+    remove_file(file, study.root)  # they could be imported again after a release without them
+    with pytest.raises(UsageError, match="go with the scheme epic"):
+        release("folds")
+
+
+def test_a_withdrawal_takes_the_words_that_only_they_used_out_of_the_classes(study, uids, tmp_path):
+    said = [("long", "zzwhisk", "zzblue cup"), ("long", "stir", "pot"), ("mute", "stir", "cup")]
+    rows = [(uids[name], 0.1, 0.5, verb, noun) for name, verb, noun in said]
+    import_files(
+        [sheet(tmp_path / "a.csv", "video_uid start_s end_s verb noun", *rows)], study.root
+    )
+    verbs = {"zzwhisk": "zzwhisk", "stir": "mix", "unused": "mix"}
+    table = classes.ClassTable(
+        verb=classes.Classes(by_word=verbs, by_id={"1": "zzwhisk", "2": "mix"}),
+        noun=classes.Classes(by_word={"cup:zzblue": "cup", "cup": "cup"}),
+    )
+    study.write(classes.CLASSES_PATH, table.model_dump_json().encode())
+    withdraw(plan_withdrawal(study.root, video=uids["long"]))
+    assert not holding(study.root, "zzwhisk", "zzblue")
+    left = classes.kept_class_table(study)
+    assert [*left.verb.by_word, *left.verb.by_id, *left.noun.by_word] == [
+        "stir",
+        "unused",
+        "2",
+        "cup",
+    ]
 
 
 def test_a_withdrawal_erases_the_labels_from_the_dataset(study, uids, tmp_path):

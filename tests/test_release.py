@@ -134,6 +134,25 @@ def test_a_sheet_that_takes_consent_back_counts_before_it_is_run(tmp_path):
     assert "sheet has changed since it was run (consent)" in summary.held[0].reason
 
 
+def test_a_sheet_that_takes_consent_back_while_files_are_made_counts(
+    study, uids, tmp_path, monkeypatch
+):
+    (card := tmp_path / "card").mkdir()
+    video, text = str(film(card / "a.mov", 5)), "file,participant_id,consent\na.mov,p,"
+    (card / "recordings.csv").write_text(f"{text}masked")
+    uid = add(study.root, video, participant_id="p", stated_in=((str(card), video),))
+
+    def make_then_change(*arguments, make=job.make_files):
+        made = make(*arguments)
+        (card / "recordings.csv").write_text(f"{text}none")
+        return made
+
+    monkeypatch.setattr(job, "make_files", make_then_change)
+    held = reasons(release_here(study, tmp_path / "out", clips=False))
+    assert list(held) == [uid] and "sheet has changed" in held[uid]
+    assert not holding(tmp_path / "out", uid)
+
+
 def test_consent_that_ends_while_files_are_made_holds_the_video(study, uids, tmp_path, monkeypatch):
     def make_then_change(*arguments, make=job.make_files):
         made = make(*arguments)
@@ -173,7 +192,8 @@ def test_what_a_reviewer_drew_hid_and_approved_goes_out_so(clip, tmp_path):
         (x["withheld"], x["reason"], x["start_frame"], x["end_frame"]) for x in video.withheld()
     ]
     assert spans == [("all", "reviewer", 0, 9), ("sound", "reviewer", 120, 150)]
-    assert len(video.masks()) == len(clip.dataset.read_table(render.masks_path)) > 60
+    filled = clip.dataset.read_table(render.masks_path)["frame"].to_pylist()
+    assert video.masks()["frame"].to_pylist() == [n for n in filled if n >= 9] != filled
     assert abs(video.sound(4.1, 4.9)).max() < 0.001 < abs(video.sound(5.1, 6)).max()
     assert np.array_equal(read_frames(tmp_path / "out/v1" / video.row["video_path"]), clip.pixels())
     assert not holding(tmp_path / "out", "rhea", "Ann's letter")

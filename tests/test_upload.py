@@ -111,6 +111,11 @@ def test_sidecars_eye_videos_and_other_columns_never_leave_the_site(site, tmp_pa
     assert site.upload(fill(folder, {"core/gaze.pldata": 13})).new == 1
     assert (len(uploads.held(site.dataset)), len(site.visible()["gaze.pldata"])) == (2, 13)
 
+    bare = {"walk.mp4": (folder / "core/world.mp4").read_bytes()}
+    site.upload(fill(tmp_path / "bare", bare | {"recordings.csv": f"{HEADER}\nwalk.mp4,P1,none"}))
+    assert (len(uploads.held(site.dataset)), len(site.visible()["gaze.pldata"])) == (2, 13)
+    assert site.facts()["world.mp4"].consent == "none"
+
 
 def test_a_folder_with_a_problem_sends_nothing(site, tmp_path):
     rows = f"{HEADER},site\na.mp4,P1,masked,bristol\nb.mp4,P1,masked,Catania"
@@ -265,6 +270,19 @@ def test_abandoned_parts_are_cleared_away_and_whole_uploads_stay(any_site, tmp_p
     assert dataset.files("uploads") == before
     with pytest.raises(FileNotFoundError):
         parts.arrived()
+
+
+def test_a_row_that_slips_to_someone_who_has_withdrawn_holds_the_footage_and_loses_none(
+    site, tmp_path
+):
+    site.upload(folder := card(tmp_path / "card", a=100))
+    subject = pseudonyms_of(site.dataset).person("Bristol", "gone")
+    change_withdrawal(site.dataset, subject, lambda _: Withdrawal(subject=subject, asked_on=""))
+    sent = site.upload(fill(folder, {"recordings.csv": f"{HEADER}\na.mp4,gone,masked"}))
+    assert "Correct the row" in sent.refused[0]
+    assert (site.facts()["a.mp4"].participant_id, site.facts()["a.mp4"].consent) == ("P1", None)
+    sent = site.upload(card(folder, a=100))
+    assert (sent.corrected, sent.sent_bytes, site.facts()["a.mp4"].consent) == (1, 0, "masked")
 
 
 def test_what_was_withdrawn_is_erased_with_its_history_and_refused(s3_site, tmp_path):

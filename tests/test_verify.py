@@ -118,6 +118,10 @@ REHASHED = {
     "not a release's (latitude)": lambda c: add_column(c.folder / "manifests/videos.parquet"),
     "not those of imu": lambda c: add_column(c.file("long", "imu", "parquet")),
     "out of order": lambda c: c.edit(c.file("long", "imu", "parquet"), lambda rows: rows[::-1]),
+    "masks from a span": lambda c: c.edit(
+        c.file("long", "masks", "parquet"),
+        lambda _: [{"frame": 60, "label": "face", "x0": 0, "y0": 0, "x1": 9, "y1": 9}],
+    ),
     "span that is withheld": lambda c: c.set("redactions", "long", end_frame=120),
 }
 

@@ -2,11 +2,13 @@ import itertools
 import shutil
 from pathlib import Path
 
+import pyarrow as pa
 import pytest
 
 from egoveil import storage
-from egoveil.errors import EgoveilError, UsageError
+from egoveil.errors import EgoveilError, RecordingError, UsageError
 from egoveil.manifests.annotations.choices import choices_for_dataset
+from egoveil.manifests.annotations.release import SCHEMAS, without_distractors
 from egoveil.manifests.dataset import Dataset, open_dataset
 from egoveil.manifests.facts import Facts
 from egoveil.manifests.withdrawals import read_withdrawals
@@ -22,7 +24,7 @@ from egoveil.transforms.release.verify import verify
 from egoveil.transforms.release.withdraw import plan_withdrawal, withdraw
 from egoveil.transforms.withdrawn import WithdrawnError
 from tests.annotation_tools import sheet
-from tests.release_tools import ANN, approve, everything_in, film, holding, release_here
+from tests.release_tools import ANN, add, approve, everything_in, film, holding, release_here
 from tests.test_release_ego4d import narrate
 from tests.tools import egoveil, process
 from tests.upload_tools import receiving
@@ -124,6 +126,19 @@ def test_a_purge_takes_their_answers_out_of_other_questions_options(study, uids,
     assert not verify(tmp_path / "out")[0].faults
 
 
+def test_a_second_purge_finds_the_answer_of_a_question_that_the_first_left_open():
+    rows = [
+        {"video_uid": "first", "answer": "a", "choices": list("avwxy")},
+        {"video_uid": "second", "withheld": True, "choices": list("abwxy")},  # its answer is b
+        {"video_uid": "third", "answer": "v", "choices": list("vbwxy")},
+    ]
+    rows = [row | {"type": "object"} for row in rows]
+    tables = {"questions": pa.Table.from_pylist(rows, SCHEMAS["questions"])}
+    for uid in ("first", "second"):
+        tables = {"questions": without_distractors(tables, [uid])["questions"].slice(1)}
+    assert tables["questions"]["choices"].to_pylist() == [None]
+
+
 def test_purging_the_last_video_leaves_an_empty_release(study, uids, tmp_path):
     copy = open_release(release_here(study, tmp_path / "out", layout="ego4d").url)
     copy = copy.filter(site="south").copy_to(tmp_path / "copy")
@@ -180,6 +195,22 @@ def test_later_runs_refuse_the_content_and_the_participant(study, uids, tmp_path
 def begin(dataset, path):
     (found,) = find([str(path)]).recordings
     return steps.start(dataset, steps.Request(found, {}, Facts(**ANN), None, 1))
+
+
+def test_a_row_that_is_changed_to_name_them_holds_the_video_until_it_is_withdrawn(study, tmp_path):
+    (card := tmp_path / "card").mkdir()
+    video = str(film(card / "a.mov", 5))
+    uid = add(study.root, video, participant_id="bo", stated_in=((str(card), video),))
+    url = release_here(study, tmp_path / "out", clips=False).url
+    withdraw_ann(study)
+    (card / "recordings.csv").write_text(
+        "file,participant_id,consent,site\na.mov,wearer-ann,masked,north"
+    )
+    with pytest.raises(RecordingError, match="Correct the row"):
+        begin(study, video)
+    assert study.record(uid).facts.consent is None and study.record(uid).review.approval
+    assert purge(study, withdraw_ann(study)) == {url: None}
+    assert holding(study.root, uid) == RECORD_OF_IT and not holding(url, uid)
 
 
 def test_work_that_is_under_way_or_was_killed_goes_too(study, uids, tmp_path, monkeypatch):

@@ -6,13 +6,12 @@ from typing import Any, cast, get_args
 
 from egoveil import storage
 from egoveil.errors import EgoveilError, UsageError
-from egoveil.manifests.annotations.store import imports
 from egoveil.manifests.dataset import Dataset, open_dataset
 from egoveil.manifests.pseudonyms import pseudonyms_of
 from egoveil.manifests.release.clips import read_clips
 from egoveil.manifests.release.contents import Codec, Contents, Info, Layout
 from egoveil.manifests.release.destination import Destination, next_version
-from egoveil.manifests.release.ledger import last_scheme
+from egoveil.manifests.release.ledger import last_scheme, refuse_second_scheme
 from egoveil.manifests.splits import check_scheme
 from egoveil.pipelines.local import Watcher, local_job
 from egoveil.pipelines.pool import Failed
@@ -108,8 +107,7 @@ def in_order(selection: Selection) -> tuple[Held, ...]:
 
 
 def scheme_for(dataset: Dataset, before: Info | None, layout: Layout, asked: str | None) -> str:
-    last = last_scheme(dataset)
-    usual = "ego4d" if layout == "ego4d" else last or "ego4d"
+    usual = "ego4d" if layout == "ego4d" else last_scheme(dataset) or "ego4d"
     scheme = asked or (before.scheme if before else usual)
     if before and scheme != before.scheme:
         raise UsageError(
@@ -120,12 +118,7 @@ def scheme_for(dataset: Dataset, before: Info | None, layout: Layout, asked: str
         raise UsageError(
             "Ego4D's format holds only the scheme ego4d. Release that, to a new place."
         )
-    if last not in (None, scheme) and any(imports(dataset, x) for x in dataset.names("recordings")):
-        raise UsageError(
-            f"This dataset has annotations, and was last released by the scheme {last}. A release "
-            f"by {scheme} would publish that one's test labels. Keep to {last}; for other splits "
-            "of its videos, run `egoveil split` on its manifests/videos.parquet."
-        )
+    refuse_second_scheme(dataset, scheme)
     return scheme
 
 

@@ -3,14 +3,17 @@
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
-from egoveil.errors import EgoveilError
+from egoveil.errors import EgoveilError, RecordingError
 from egoveil.manifests.base import Frozen
 from egoveil.manifests.dataset import Dataset, recording_path, work_path
 from egoveil.manifests.facts import Facts
 from egoveil.manifests.recording import Recording, Source
+from egoveil.manifests.records import Record
 from egoveil.manifests.withdrawals import read_withdrawals
 
 REFUSAL = "it was withdrawn, so it is left out. Delete your copy of it."
+CONTESTED = "its row was changed to name a participant who has withdrawn"
+CURE = "Correct the row, or have the operator withdraw this video too"
 BEGUN = "begun.json"
 
 
@@ -45,14 +48,39 @@ def erase_recording(dataset: Dataset, video_uid: str) -> None:
     dataset.erase(work_path(video_uid))
 
 
+def contested(facts: Facts) -> Facts:
+    """The new row may be a slip, and releases may hold the video: erasing it takes a person."""
+    dispute = f"{CONTESTED}. {CURE}"
+    return facts.model_copy(update={"consent": None, "audio": False, "dispute": dispute})
+
+
 def refuse_withdrawn(
     dataset: Dataset, video_uid: str, sources: Iterable[Source], facts: Facts | None
 ) -> None:
-    """If the content or its wearer was withdrawn, erase whatever is there of it, and raise."""
+    """If the content or its wearer was withdrawn, erase whatever is there of it, and raise.
+
+    One that is on record as somebody else's loses its consent instead.
+    """
     facts, hashes = facts or Facts(), [source.sha256 for source in sources]
-    if read_withdrawals(dataset).refuses(facts.site, facts.participant_id, video_uid, hashes):
+    withdrawals = read_withdrawals(dataset)
+    if not withdrawals.refuses(facts.site, facts.participant_id, video_uid, hashes):
+        return
+    record = dataset.record(video_uid)
+    if (
+        record is None
+        or not (wearer := record.facts.participant_id)
+        or withdrawals.refuses(record.facts.site, wearer, video_uid, hashes)
+    ):
         erase_recording(dataset, video_uid)
         raise WithdrawnError
+
+    def hold(now: Record | None) -> Record:
+        if now is None:
+            raise WithdrawnError
+        return now.model_copy(update={"facts": contested(now.facts)})
+
+    dataset.change_record(video_uid, hold)
+    raise RecordingError(record.recording.source, CONTESTED, CURE)
 
 
 @contextmanager

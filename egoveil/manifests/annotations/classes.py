@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Literal, NamedTuple
 
 import pyarrow as pa
@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from egoveil.manifests.annotations import sheets
 from egoveil.manifests.annotations.schema import FIELDS, cells, with_columns
 from egoveil.manifests.annotations.spans import is_kind, present
-from egoveil.manifests.annotations.store import path_of, read_optional
+from egoveil.manifests.annotations.store import labelled, path_of, read_optional
 from egoveil.manifests.base import Frozen
 from egoveil.manifests.dataset import Dataset
 from egoveil.manifests.typed import Row, read_rows
@@ -81,8 +81,8 @@ def many_shot(samples: Mapping[tuple[str | None, str | None], int]) -> ManyShot:
 
 def spelled(word: str, part: Part) -> str:
     """As `Words` has it: "turn on" is turn-on, and "cutting board" is board:cutting."""
-    pieces = word.casefold().replace("_", " ").split()
-    return "-".join(pieces) if part == "verb" else ":".join(pieces[-1:] + pieces[:-1])
+    steps = word.casefold().replace("_", " ").split()
+    return "-".join(steps) if part == "verb" else ":".join(steps[-1:] + steps[:-1])
 
 
 def part_of(row: Row) -> Part:
@@ -135,6 +135,43 @@ def kept_words(dataset: Dataset, video_uid: str) -> dict[str, Words]:
     stored = read_optional(dataset, path_of(video_uid, WORDS_NAME))
     found = [] if stored is None else cells(stored, *WORDS.names)
     return {text: Words(verb, tuple(nouns), after) for text, verb, nouns, after in found}
+
+
+def pieces(word: str) -> set[str]:
+    return set(re.findall(r"[^\W_]+", word.casefold()))
+
+
+def pieces_used(dataset: Dataset, video_uids: Iterable[str]) -> Iterator[set[str]]:
+    """For each video, the pieces of the verbs and nouns in its labels."""
+    for uid, rows in labelled(dataset, video_uids):
+        found = set(kept_words(dataset, uid).values())
+        said = {x for words in found for x in (words.verb, words.preposition, *words.nouns)}
+        said.update(x for part in ("verb", "noun") for x in pc.unique(rows[part]).to_pylist())
+        yield pieces(" ".join(filter(None, said)))
+
+
+def forget_words(dataset: Dataset, video_uids: Collection[str]) -> None:
+    """Take the words out of the table that these videos use, and no other does."""
+    table = kept_class_table(dataset)
+    listed = pieces(" ".join([*table.verb.by_word, *table.noun.by_word]))
+    theirs = listed and listed & set().union(*pieces_used(dataset, video_uids))
+    others = sorted(set(dataset.names("recordings")).difference(video_uids)) if theirs else ()
+    for used in pieces_used(dataset, others):
+        if not (theirs := theirs - used):
+            break
+
+    def without(classes: Classes) -> Classes:
+        by_word = {x: name for x, name in classes.by_word.items() if theirs.isdisjoint(pieces(x))}
+        emptied = set(classes.by_word.values()) - set(by_word.values())
+        by_id = {x: name for x, name in classes.by_id.items() if name not in emptied}
+        return Classes(by_word=by_word, by_id=by_id)
+
+    def apply(stored: bytes | None) -> bytes:
+        now = ClassTable.model_validate_json(stored or b"{}")
+        return ClassTable(verb=without(now.verb), noun=without(now.noun)).model_dump_json().encode()
+
+    if theirs:
+        dataset.update(CLASSES_PATH, apply)
 
 
 def with_narration_words(rows: pa.Table, known: Mapping[str, Words], table: ClassTable) -> pa.Table:

@@ -237,10 +237,17 @@ def without_distractors(
         return dict(tables)
     rows, others = tables["questions"], set(map(str, range(choices.OPTIONS)))
     theirs: set[str] = set()
-    for uid, answer, offered in cells(rows, "video_uid", "answer", "choices"):
+    asked = cells(rows, "video_uid", "type", "answer", "choices")
+    in_category = defaultdict(set)
+    for _, kind, _, offered in asked:
+        in_category[choices.category(kind)].update(offered or ())
+    for uid, kind, answer, offered in asked:
         if uid in video_uids:
-            # A test question's answer is one of its options.
-            theirs.update(map(choices.answer_key, [answer] if answer else offered or ()))
+            # A test question's answer is one of its options, unless an earlier purge took those.
+            possible = (
+                [answer] if answer else offered or in_category.pop(choices.category(kind), ())
+            )
+            theirs.update(map(choices.answer_key, possible))
         elif answer:
             others.add(choices.answer_key(answer))
     theirs -= others
@@ -259,3 +266,4 @@ def erase(dataset: Dataset, video_uids: Collection[str]) -> None:
     What other videos' labels say of the wearers must stay held when their names are gone.
     """
     remember_names(dataset, filter(None, map(dataset.record, video_uids)))
+    classes.forget_words(dataset, video_uids)

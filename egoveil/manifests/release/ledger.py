@@ -8,11 +8,14 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from pydantic import TypeAdapter
 
+from egoveil.errors import UsageError
+from egoveil.manifests.annotations.store import imports
 from egoveil.manifests.base import Frozen
 from egoveil.manifests.dataset import Dataset, recording_path
 from egoveil.manifests.splits import SCHEMES, Assignment, Item, assign
 
 LAST_SCHEME = "releases/scheme"
+LABELLED_SCHEME = "releases/labelled-scheme"  # of the first release that had labels
 SPLITS = pa.schema(
     [
         ("video_uid", pa.string()),
@@ -48,6 +51,26 @@ def parquet_bytes(table: pa.Table) -> bytes:
 
 def last_scheme(dataset: Dataset) -> str | None:
     return (dataset.read(LAST_SCHEME) or b"").decode() or None
+
+
+def refuse_second_scheme(dataset: Dataset, scheme: str) -> None:
+    """Each scheme has its own test videos, so labels go out under one only."""
+    fixed = (dataset.read(LABELLED_SCHEME) or b"").decode()
+    if not fixed and (last := last_scheme(dataset)) not in (None, scheme):
+        labelled = any(imports(dataset, uid) for uid in dataset.names("recordings"))
+        fixed = str(last) if labelled else ""
+    if fixed not in ("", scheme):
+        raise UsageError(
+            f"This dataset's annotations go with the scheme {fixed}. A release by {scheme} would "
+            f"publish that one's test labels. Keep to {fixed}; for other splits of its videos, "
+            "run `egoveil split` on the release's manifests/videos.parquet."
+        )
+
+
+def fix_labelled_scheme(dataset: Dataset, scheme: str) -> None:
+    """Call this before labels go out. It holds even if they are later taken out of the dataset."""
+    dataset.update(LABELLED_SCHEME, lambda stored: stored or scheme.encode())
+    refuse_second_scheme(dataset, scheme)
 
 
 def kept_splits(dataset: Dataset, scheme: str | None = None) -> dict[str, dict[str, str]]:

@@ -61,7 +61,7 @@ MANIFESTS = {
     "redactions": table(
         "What was withheld on purpose. Anything else that is black or silent was recorded so.",
         VIDEO_UID,
-        column("withheld", TEXT, "all (black, silent, no IMU or gaze) or sound"),
+        column("withheld", TEXT, "all (black, silent, no masks, IMU or gaze) or sound"),
         column("reason", TEXT, "who asked for it, or why"),
         *SPAN,
     ),

@@ -3,6 +3,7 @@
 import re
 import time
 from collections.abc import Callable, Sequence
+from pathlib import PurePosixPath
 from typing import Literal
 
 from fastapi import HTTPException
@@ -17,7 +18,7 @@ from egoveil.manifests.withdrawals import read_withdrawals
 from egoveil.transforms.cameras import find_in, readers
 from egoveil.transforms.prepare import uid_of
 from egoveil.transforms.sheets.values import END_S
-from egoveil.transforms.withdrawn import erase_recording
+from egoveil.transforms.withdrawn import CONTESTED, CURE, contested, erase_recording
 
 ABANDONED_AFTER_S = 14 * 24 * 3600
 OPEN_STATEMENTS = 8  # of batches that never closed, for one recording
@@ -55,10 +56,22 @@ def refuse_withdrawn(dataset: Dataset, upload: Upload) -> None:
     if read_withdrawals(dataset).refuses(
         upload.site, upload.facts.participant_id, None, upload.sha256s
     ):
-        if upload.has_arrived:  # a corrected row may have shown whose it really is
-            erase_recording(dataset, uid_of(upload.sha256s))
         uploads.erase(dataset, upload)
         raise HTTPException(410, f"{upload.name}: it was withdrawn. Delete your copy and its row.")
+
+
+def refuse_changed_wearer(dataset: Dataset, offered: Upload, facts: Facts) -> None:
+    """For footage that is here already, under a participant who has not withdrawn."""
+    withdrawals = read_withdrawals(dataset)
+    if not withdrawals.has_person(facts.site, facts.participant_id):
+        return
+    stored = uploads.read_upload(dataset, offered.paths[1])
+    if not (counted := stored and stored.counted(dataset.exists)):
+        return
+    if not withdrawals.refuses(facts.site, counted.facts.participant_id, None, counted.sha256s):
+        held = counted.statements[0].model_copy(update={"facts": contested(counted.facts)})
+        change(dataset, counted, lambda old: old.model_copy(update={"statements": (held,)}))
+        raise HTTPException(410, f"{offered.videos[0].path}: {CONTESTED}. {CURE}.")
 
 
 def checked_facts(offer: Offer, site: str) -> Facts:
@@ -66,7 +79,7 @@ def checked_facts(offer: Offer, site: str) -> Facts:
     facts, name = offer.facts, offer.videos[0].path
     if facts.site and folded(facts.site) != folded(site):
         raise HTTPException(403, f"{name}: its row is for {facts.site}, but you send for {site}.")
-    if not (facts.participant_id and facts.consent):
+    if not ((facts.participant_id or "").strip() and facts.consent):
         raise HTTPException(422, f"{name}: it needs a participant_id and a consent.")
     spans = all(0 <= start_s < end_s <= END_S for start_s, end_s in facts.remove_s)
     if not spans or not re.fullmatch(r"(\d{4}-\d\d-\d\d)?", facts.recorded_on or ""):
@@ -106,6 +119,7 @@ def announce(dataset: Dataset, site: str, batch: str, offer: Offer) -> tuple[Upl
         statements = (*kept, *others, twin)
         return old.model_copy(update={"statements": statements, "touched_s": fresh.touched_s})
 
+    refuse_changed_wearer(dataset, fresh, said.facts)
     upload = change(dataset, fresh, add, create=True)
     refuse_withdrawn(dataset, upload)
     if (counted := upload.counted(dataset.exists)) is None:
@@ -127,13 +141,22 @@ def close(dataset: Dataset, site: str, batch: str, upload_ids: Sequence[str]) ->
     def settle(upload: Upload) -> None:
         if len(upload.statements) > 1:
             change(dataset, upload, lambda old: since(old, batch))
-        # The same footage with other sensor files: the newer upload takes its place.
         for other_id in set(by_footage.get(upload.id[:16], ())) - sent:
             if other := uploads.read_upload(dataset, row_path(site, other_id)):
-                uploads.erase(dataset, other)
+                keep_one(dataset, since(upload, batch), other)
 
     sent = set(upload_ids)
     list(dataset.each(settle, found))
+
+
+def keep_one(dataset: Dataset, newer: Upload, older: Upload) -> None:
+    """Of the same footage with other sensor files. A bare copy must not cost it its sensors."""
+    new, old = ({folded(PurePosixPath(x.path).name) for x in y.companions} for y in (newer, older))
+    if new < old and older.has_arrived:
+        change(dataset, older, lambda x: x.model_copy(update={"statements": newer.statements}))
+        uploads.erase(dataset, newer)
+    else:
+        uploads.erase(dataset, older)
 
 
 def since(upload: Upload, batch: str) -> Upload:

@@ -15,7 +15,7 @@ from egoveil.manifests.release.contents import Audit, Contents, Info
 from egoveil.manifests.release.destination import Destination
 from egoveil.manifests.release.documents import write_documents
 from egoveil.manifests.release.ego4d import BUCKET
-from egoveil.manifests.release.ledger import forget_splits
+from egoveil.manifests.release.ledger import fix_labelled_scheme, forget_splits
 from egoveil.manifests.withdrawals import read_withdrawals
 from egoveil.transforms.release.files import File, Settings
 from egoveil.transforms.release.selection import (
@@ -83,7 +83,9 @@ def assemble(
 
 @seldom_collecting()
 def with_labels(dataset: Dataset, contents: Contents) -> Contents:
-    return replace(contents, annotations=released_tables(dataset, contents.released()))
+    if tables := released_tables(dataset, contents.released()):
+        fix_labelled_scheme(dataset, contents.info.scheme)
+    return replace(contents, annotations=tables)
 
 
 def publish(dataset: Dataset, to: Destination, contents: Contents) -> Contents:

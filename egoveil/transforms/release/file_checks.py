@@ -91,7 +91,10 @@ def table_faults(store: storage.Store, expected: Expected) -> Iterator[str]:
     table = read_parquet(store, expected.path, use_threads=False)
     if not table.schema.equals(PER_VIDEO[expected.kind]):
         yield f"its columns are not those of {expected.kind}: {', '.join(table.column_names)}"
-    elif expected.kind != "masks":
+    elif expected.kind == "masks":
+        if inside(expected.blanked, table["frame"].to_numpy() / FPS).any():
+            yield "it has masks from a span that is withheld"
+    else:
         times_s = table["time_s"].to_numpy()
         if not np.all(np.diff(np.concatenate([[0], times_s, [expected.num_frames / FPS]])) >= 0):
             yield "its times are out of order, or outside the video"

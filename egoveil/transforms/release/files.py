@@ -222,7 +222,7 @@ def build(dataset: Dataset, settings: Settings, record: Record, wanted: Wanted, 
         return
     name = kind.removesuffix("_csv")
     table = dataset.read_table(dict(table_files(record.render, settings.layout))[kind])
-    table = public_masks(table) if name == "masks" else public_samples(table, record)
+    table = (public_masks if name == "masks" else public_samples)(table, record)
     table = pa.table(table.select(PER_VIDEO[name].names).columns, schema=PER_VIDEO[name])
     if kind == name:
         pq.write_table(table, out, compression="zstd", row_group_size=100_000)
@@ -233,7 +233,10 @@ def build(dataset: Dataset, settings: Settings, record: Record, wanted: Wanted, 
     pyarrow.csv.write_csv(convert(table, starts_s), out, options)
 
 
-def public_masks(masks: pa.Table) -> pa.Table:
+def public_masks(masks: pa.Table, record: Record) -> pa.Table:
+    """None from a blanked span: they would say who and what was there."""
+    assert record.render
+    masks = masks.filter(~inside(record.render.blanked, masks["frame"].to_numpy() / FPS))
     known = pc.is_in(masks["label"], pa.array(sorted(LABELS)))
     label = pc.if_else(known, masks["label"], OTHER)
     return masks.set_column(masks.schema.get_field_index("label"), "label", label)

@@ -51,7 +51,10 @@ def purge_holding(holding: Holding, video_uids: Collection[str]) -> None:
             if path in holding.paths or not re.search(r"/[0-9a-f-]{36}\.", path):
                 waiting.erase(path)
     else:
-        raise EgoveilError("it is no longer there. If it was moved, give its place to --release.")
+        raise EgoveilError(
+            "it is no longer there. Make sure that it was deleted, or that --release names its "
+            "new place."
+        )
 
 
 def purge(

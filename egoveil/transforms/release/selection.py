@@ -3,9 +3,9 @@
 import gc
 import itertools
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any, TypeVar
 
@@ -30,7 +30,7 @@ from egoveil.progress import tick
 from egoveil.transforms.release import gate
 from egoveil.transforms.release.files import File, Order, Settings, file_path, released_channels
 from egoveil.transforms.release.gate import Held
-from egoveil.transforms.stated import stated_facts
+from egoveil.transforms.stated import Stamps, has_changed, stated_facts
 
 Row = dict[str, Any]
 Clips = Mapping[str, tuple[range, ...]] | None  # by video. None is one for every five minutes
@@ -65,6 +65,7 @@ class Selection:
     chosen: dict[str, Candidate]
     held: list[Held]
     audited: list[str]  # held ones too: a leak sends its video back, and must still count
+    stamps: Stamps = field(default_factory=dict)  # of the sheets, when they were read
 
     def hold(self, video_uid: str, reason: str) -> None:
         if candidate := self.chosen.pop(video_uid, None):
@@ -158,10 +159,14 @@ def select(dataset: Dataset, clips: Clips) -> Selection:
             selection.chosen[uid] = candidate_of(record, Order(uid, seal, own), names)
             yield record
 
-    for uid, now in stated_facts(dataset, chosen()).items():
+    ask_sheets(dataset, selection, chosen())
+    return selection
+
+
+def ask_sheets(dataset: Dataset, selection: Selection, records: Iterable[Record]) -> None:
+    for uid, now in stated_facts(dataset, records, selection.stamps).items():
         if fault := gate.sheet_fault(selection.chosen[uid].deciding, now):
             selection.hold(uid, fault)
-    return selection
 
 
 def look_again(dataset: Dataset, selection: Selection) -> None:
@@ -174,6 +179,9 @@ def look_again(dataset: Dataset, selection: Selection) -> None:
             selection.hold(order.video_uid, gate.CHANGED)
     for uid in read_withdrawals(dataset).video_uids:
         selection.hold(uid, "it was withdrawn")
+    if has_changed(dataset, selection.stamps):
+        records = dataset.each(dataset.record, list(selection.chosen))
+        ask_sheets(dataset, selection, filter(None, records))
 
 
 def split(
@@ -228,15 +236,15 @@ def clip_rows(order: Order, settings: Settings) -> Iterator[Row]:
 
 def videos_table(chosen: Mapping[str, Candidate], files: Sequence[File]) -> pa.Table:
     columns = []
-    for field in MANIFESTS["videos"]:
-        if field.name in KEPT:
-            place = KEPT[field.name]
+    for column in MANIFESTS["videos"]:
+        if column.name in KEPT:
+            place = KEPT[column.name]
             cells = [candidate.cells[place] for candidate in chosen.values()]
         else:
-            kind = field.name.removesuffix("_path")
+            kind = column.name.removesuffix("_path")
             paths = {file.video_uid: file.path for file in files if file.kind == kind}
             cells = [paths.get(uid) for uid in chosen]
-        columns.append(pa.array(cells, field.type))
+        columns.append(pa.array(cells, column.type))
     return pa.table(columns, schema=MANIFESTS["videos"])
 
 

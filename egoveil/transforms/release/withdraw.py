@@ -3,7 +3,7 @@
 import os
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 
 from egoveil.errors import UsageError
@@ -13,15 +13,17 @@ from egoveil.manifests.dataset import Dataset, failure_path, open_dataset
 from egoveil.manifests.derive import write_manifests
 from egoveil.manifests.facts import Facts
 from egoveil.manifests.pseudonyms import Pseudonyms, pseudonyms_of
+from egoveil.manifests.records import Record
 from egoveil.manifests.release.contents import MARKER
 from egoveil.manifests.release.ledger import all_copies, forget_splits
 from egoveil.manifests.withdrawals import Holding, Withdrawal, change_withdrawal, read_withdrawals
 from egoveil.storage import Store
 from egoveil.transforms.prepare import uid_of
+from egoveil.transforms.stated import stated_facts
 from egoveil.transforms.withdrawn import erase_recording, unfinished_work
 
 # Files here are rewritten or deleted as work goes on, so their old versions can name anyone.
-SHARED_FOLDERS = ("manifests", "failures", "releases")
+SHARED_FOLDERS = ("manifests", "failures", "releases", "annotations")
 
 
 @dataclass(frozen=True)
@@ -46,9 +48,19 @@ def traces_in(dataset: Dataset) -> Iterator[Trace]:
     def wearer(of: Facts) -> tuple[tuple[str | None, str | None]]:
         return ((of.site, of.participant_id),)
 
-    for record in dataset.records():
-        hashes = tuple(part.source.sha256 for part in record.recording.components)
-        yield Trace(record.video_uid, record.recording.source, hashes, wearer(record.facts))
+    recorded: dict[str, Trace] = {}
+
+    def noting() -> Iterator[Record]:
+        for record in dataset.records():
+            hashes = tuple(part.source.sha256 for part in record.recording.components)
+            uid, source = record.video_uid, record.recording.source
+            recorded[uid] = Trace(uid, source, hashes, wearer(record.facts))
+            yield record
+
+    # A sheet that has been corrected since the last run may show whose a recording really is.
+    for uid, now in stated_facts(dataset, noting()).items():
+        recorded[uid] = replace(recorded[uid], wearers=recorded[uid].wearers + wearer(now))
+    yield from recorded.values()
     for begun in unfinished_work(dataset):
         hashes = tuple(source.sha256 for source in begun.sources)
         yield Trace(begun.video_uid, begun.sources[0].url, hashes, wearer(begun.facts))
