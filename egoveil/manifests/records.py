@@ -3,6 +3,7 @@
 from typing import Literal
 
 from egoveil.manifests.base import Frozen, Span, content_key
+from egoveil.manifests.detection import Detection
 from egoveil.manifests.facts import Facts
 from egoveil.manifests.recording import Recording
 from egoveil.manifests.review import Review
@@ -10,6 +11,7 @@ from egoveil.manifests.sensors import Sensors
 
 Status = Literal["failed", "needs_review", "approved", "withdrawn"]
 Fill = Literal["soft", "solid"]
+SOFTWARE_ENCODER = "libx264"
 
 
 class Scan(Frozen):
@@ -20,6 +22,8 @@ class Scan(Frozen):
     masks_path: str
     sightings_path: str
     motion_path: str
+    detection: Detection | None = None  # if the default was not used; a later run keeps to it
+    encoder: str = SOFTWARE_ENCODER  # of the segments that the scan made
 
 
 class Render(Frozen):

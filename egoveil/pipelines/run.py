@@ -2,18 +2,22 @@
 
 import math
 import os
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import get_args
 
 from egoveil import storage
 from egoveil.errors import UsageError, explain
 from egoveil.manifests.dataset import Dataset, open_dataset
 from egoveil.manifests.derive import write_manifests
+from egoveil.manifests.detection import DeviceChoice, Quality
 from egoveil.manifests.records import Failure, Fill
 from egoveil.pipelines.local import Watcher, local_job
 from egoveil.pipelines.pool import Failed, Pool
 from egoveil.transforms.cameras import Skipped, find
+from egoveil.transforms.detection import choose_detection, try_out
+from egoveil.transforms.devices import choose_device
 from egoveil.transforms.inputs import Inputs, uploaded, with_sheets
 from egoveil.transforms.offsets import match_group, unmeasured_groups
 from egoveil.transforms.steps import Done, Request, keep_failures
@@ -43,29 +47,42 @@ def run(
     dataset: Place,
     *,
     fill: Fill | None = None,
+    face_detectors: str | Sequence[str] = (),
+    plate_detectors: str | Sequence[str] = (),
+    quality: Quality | None = None,
+    device: DeviceChoice = "auto",
     workers: int | None = None,
     watch: Watcher | None = None,
+    tell: Callable[[str], None] = lambda line: None,
 ) -> Summary:
     """Process the recordings in these files and folders, doing only what the dataset lacks.
 
     With no inputs it takes what was uploaded. A recording that fails is listed in the summary, and
     the others go on. A wrong call raises UsageError. `fill` defaults to what a recording had
-    before, or else to soft.
+    before, or else to soft. So do the detectors and `quality`, unless one of the three is given.
+    `tell` hears which device was chosen.
     """
     if fill is not None and fill not in get_args(Fill):
         raise UsageError(f"There is no fill {fill!r}. Choose soft or solid.")
     if workers is not None and workers < 1:
         raise UsageError("Give at least one worker.")
+    detection = choose_detection(face_detectors, plate_detectors, quality)
+    chosen_device, why = choose_device(device, partial(try_out, detection))
     given = [inputs] if isinstance(inputs, str | os.PathLike) else inputs
     store, found = gather_inputs([storage.absolute(place) for place in given], dataset)
     if not found.recordings:
         return Summary(store.root)
+    tell(why)
     store.sweep()
     with local_job(workers, ["egoveil.transforms.steps"], watch) as job:
         # Beam is slow to import, so that happens while the workers start.
         from egoveil.pipelines.run_graph import run_graph
 
-        run_graph(store, requests(store, found, fill, job.pool.size), job.token)
+        asked = [
+            replace(request, detection=detection, device=chosen_device)
+            for request in requests(store, found, fill, job.pool.size)
+        ]
+        run_graph(store, asked, job.token)
         unmatched = match_groups(store, job.pool)
     done = sorted((x for x in job.results if isinstance(x, Done)), key=lambda x: x.source)
     stopped = sorted((x for x in job.results if isinstance(x, Failure)), key=lambda x: x.source)

@@ -3,6 +3,7 @@
 import itertools
 from collections import deque
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
@@ -17,6 +18,7 @@ from egoveil.manifests.dataset import Dataset
 from egoveil.manifests.recording import Component, Recording
 from egoveil.progress import tick
 from egoveil.transforms.convert import Converter, deinterlace
+from egoveil.transforms.gpu_decode import decode_on_gpu
 from egoveil.transforms.media import COPY_AGAIN, open_source
 from egoveil.transforms.probe import packet_time, timed_by_order
 from egoveil.transforms.timeline import Timeline
@@ -30,14 +32,16 @@ def read_timeline(dataset: Dataset, path: str) -> Timeline:
     return Timeline.from_table(dataset.read_table(path))
 
 
-def pictures(dataset: Dataset, recording: Recording, frames: range) -> Iterator[Picture]:
+def pictures(
+    dataset: Dataset, recording: Recording, frames: range, gpu: int | None = None
+) -> Iterator[Picture]:
     """A picture for each canonical frame. A source frame shown again is the same object again."""
     timeline = read_timeline(dataset, recording.timeline_path)
-    return pictures_at(recording.components, timeline, timeline.rows(frames))
+    return pictures_at(recording.components, timeline, timeline.rows(frames), gpu)
 
 
 def pictures_at(
-    components: Sequence[Component], timeline: Timeline, rows: Array
+    components: Sequence[Component], timeline: Timeline, rows: Array, gpu: int | None = None
 ) -> Iterator[Picture]:
     """A picture for each of the timeline's rows, which are in order."""
     rows, repeats = np.unique(rows, return_counts=True)
@@ -45,12 +49,41 @@ def pictures_at(
         own = timeline.component[rows] == number
         component = components[number]
         converter = Converter(component.video)
-        decoded = source_frames(component, timeline, rows[own])
+        if gpu is not None and gpu_agrees(component, timeline, number, gpu):
+            decoded = frames_from_gpu(component, timeline, rows[own], gpu)
+        else:
+            decoded = source_frames(component, timeline, rows[own])
         for frame, count in zip(decoded, repeats[own], strict=True):
             yield from itertools.repeat(converter.picture(frame), count)
 
 
-def source_frames(component: Component, timeline: Timeline, rows: Array) -> Iterator[VideoFrame]:
+def gpu_agrees(component: Component, timeline: Timeline, number: int, gpu: int) -> bool:
+    """Whether the GPU gives exactly the processor's picture for the file's first frame."""
+    first = np.flatnonzero(timeline.component == number)[:1]
+    try:
+        (theirs,), (ours,) = (source_frames(component, timeline, first, x) for x in (gpu, None))
+    except (RecordingError, RuntimeError):
+        return False
+    converter = Converter(component.video)
+    return np.array_equal(converter.picture(theirs).data, converter.picture(ours).data)
+
+
+def frames_from_gpu(
+    component: Component, timeline: Timeline, rows: Array, gpu: int
+) -> Iterator[VideoFrame]:
+    """If the GPU gives up, the processor goes on, and it alone says that a file is damaged."""
+    done = 0
+    with suppress(RecordingError):
+        for frame in source_frames(component, timeline, rows, gpu):
+            yield frame
+            done += 1
+    if done < len(rows):
+        yield from source_frames(component, timeline, rows[done:])
+
+
+def source_frames(
+    component: Component, timeline: Timeline, rows: Array, gpu: int | None = None
+) -> Iterator[VideoFrame]:
     """Exactly the frames of these rows, or an error: a missing frame would shift every mask."""
     track, url = component.video, component.source.url
     start = rows[0]
@@ -88,6 +121,8 @@ def source_frames(component: Component, timeline: Timeline, rows: Array) -> Iter
         packets = from_key_frame(container, stream, *key, by_order)
         if by_order:
             frames = checked(decode_in_order(packets))
+        elif gpu is not None:
+            frames = checked(decode_on_gpu(stream, packets, gpu))
         else:
             frames = checked(decode(stream, packets, None if track.interlaced else set(wanted)))
         position = 0

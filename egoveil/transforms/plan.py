@@ -8,9 +8,10 @@ import numpy as np
 
 from egoveil.manifests.base import Span, content_key
 from egoveil.manifests.dataset import Dataset, work_path
+from egoveil.manifests.detection import Detection, Device
 from egoveil.manifests.facts import Facts
 from egoveil.manifests.recording import Recording
-from egoveil.manifests.records import Fill, Record
+from egoveil.manifests.records import SOFTWARE_ENCODER, Fill, Record
 from egoveil.transforms.audio import channel_count
 from egoveil.transforms.encode import segments
 from egoveil.transforms.revision import removed_spans
@@ -26,9 +27,13 @@ class Job:
     """A recording, and everything that decides its result."""
 
     recording: Recording
-    detector: str
+    detector: str  # the name of `detection`, with every model's hash
     fill: Fill
     facts: Facts
+    detection: Detection
+    # These two are in no scan's key: a rerun on another machine must not void approvals.
+    device: Device = "cpu"
+    encoder: str = SOFTWARE_ENCODER
 
     @property
     def blanked(self) -> tuple[Span, ...]:

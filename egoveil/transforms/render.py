@@ -12,10 +12,11 @@ from egoveil.deid.picture import Array, Picture
 from egoveil.manifests.base import FPS, Span, content_key
 from egoveil.manifests.dataset import Dataset, recording_path, work_path
 from egoveil.manifests.recording import Recording
-from egoveil.manifests.records import Fill, Record, Render
+from egoveil.manifests.records import SOFTWARE_ENCODER, Fill, Record, Render
 from egoveil.transforms.audio import AAC, channel_count, encode_audio
 from egoveil.transforms.decode import pictures
-from egoveil.transforms.encode import X264, Part, encode, join, segments
+from egoveil.transforms.encode import X264, Part, join, segments
+from egoveil.transforms.encoders import encode_segment, is_usable
 from egoveil.transforms.review.crops import erase_crops
 from egoveil.transforms.revision import Revision, removed_spans, wanted_revision
 from egoveil.transforms.timeline import inside
@@ -33,12 +34,40 @@ def hide(
 
 
 def segment_key(
-    recording: Recording, frames: range, boxes: Array, blanked: Sequence[Span], look: Fill
+    recording: Recording,
+    frames: range,
+    boxes: Array,
+    blanked: Sequence[Span],
+    look: Fill,
+    encoder: str = SOFTWARE_ENCODER,
 ) -> str:
     """`boxes` are the segment's rows of frame, x0, y0, x1, y1, in any order."""
     drawn = np.unique(boxes.astype("<i4"), axis=0).tobytes()
     blank = [n for n in frames if any(s.start_frame <= n < s.end_frame for s in blanked)]
-    return content_key(RENDER_VERSION, X264, recording.key, frames.start, drawn, blank, look)
+    how = X264 if encoder == SOFTWARE_ENCODER else encoder
+    return content_key(RENDER_VERSION, how, recording.key, frames.start, drawn, blank, look)
+
+
+def choose_segments(dataset: Dataset, record: Record, revision: Revision) -> tuple[str, list[str]]:
+    """An encoder and the segments' keys. One video cannot hold segments from two encoders."""
+    recording, before = record.recording, record.render
+    keys = {
+        encoder: [
+            segment_key(recording, x, revision.boxes_in(x), revision.blanked, record.fill, encoder)
+            for x in segments(recording.num_frames)
+        ]
+        for encoder in dict.fromkeys([SOFTWARE_ENCODER, record.scan.encoder])
+    }
+    if len(keys) > 1:
+        made = {PurePosixPath(path).stem for path in dataset.files(work_path(record.video_uid))}
+        made.update(before.segment_keys if before and dataset.exists(before.video_path) else ())
+        missing = {encoder: len(set(own) - made) for encoder, own in keys.items()}
+        other, size = record.scan.encoder, (recording.width, recording.height)
+        if missing[other] < missing[SOFTWARE_ENCODER] and (
+            not missing[other] or is_usable(other, *size)
+        ):
+            return other, keys[other]
+    return SOFTWARE_ENCODER, keys[SOFTWARE_ENCODER]
 
 
 def segment_path(recording: Recording, key: str) -> str:
@@ -65,7 +94,7 @@ def render_audio(dataset: Dataset, recording: Recording, silenced: Sequence[Span
 
 
 def render_segment(
-    dataset: Dataset, record: Record, revision: Revision, frames: range, key: str
+    dataset: Dataset, record: Record, revision: Revision, frames: range, key: str, encoder: str
 ) -> Part:
     recording, path = record.recording, segment_path(record.recording, key)
     if not dataset.exists(path):
@@ -76,12 +105,17 @@ def render_segment(
             for n, picture in zip(frames, pictures(dataset, recording, frames), strict=True)
         )
         with dataset.writing(path) as local:
-            encode(hidden, recording.width, recording.height, local)
+            encode_segment(encoder, hidden, recording.width, recording.height, local)
     return Part(dataset.url(path), range(len(frames)))
 
 
 def render_video(
-    dataset: Dataset, record: Record, revision: Revision, keys: Sequence[str], path: str
+    dataset: Dataset,
+    record: Record,
+    revision: Revision,
+    encoder: str,
+    keys: Sequence[str],
+    path: str,
 ) -> str:
     """Write the video at `path`, taking what it can from the one before. Returns its SHA-256."""
     recording, before = record.recording, record.render
@@ -92,7 +126,7 @@ def render_video(
     parts: list[Part] = []
     for frames, key in zip(segments(recording.num_frames), keys, strict=True):
         if before is None or key not in before.segment_keys:
-            parts.append(render_segment(dataset, record, revision, frames, key))
+            parts.append(render_segment(dataset, record, revision, frames, key, encoder))
         elif parts and parts[-1].url == dataset.url(before.video_path):
             parts[-1] = Part(parts[-1].url, range(parts[-1].frames.start, frames.stop))
         else:
@@ -128,10 +162,7 @@ def make_render(dataset: Dataset, record: Record) -> Render:
     masks_path = recording_path(record.video_uid, f"masks/{revision.sha256}.parquet")
     if not dataset.exists(masks_path):
         dataset.write_table(masks_path, revision.masks)
-    keys = tuple(
-        segment_key(recording, frames, revision.boxes_in(frames), revision.blanked, record.fill)
-        for frames in segments(recording.num_frames)
-    )
+    encoder, keys = choose_segments(dataset, record, revision)
     sound = audio_key(recording, revision.blanked + revision.muted)
     video_path = recording_path(record.video_uid, f"video-{content_key(keys, sound)}.mp4")
     return Render(
@@ -140,10 +171,10 @@ def make_render(dataset: Dataset, record: Record) -> Render:
         masks_path=masks_path,
         blanked=revision.blanked,
         muted=revision.muted,
-        segment_keys=keys,
+        segment_keys=tuple(keys),
         audio_key=sound,
         video_path=video_path,
-        video_sha256=render_video(dataset, record, revision, keys, video_path),
+        video_sha256=render_video(dataset, record, revision, encoder, keys, video_path),
         imu_path=without_spans(
             dataset, record.sensors.imu_path, revision.blanked, recording.num_frames
         ),

@@ -2,26 +2,30 @@
 
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing
 from dataclasses import dataclass
-from functools import cache
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from egoveil.deid.detectors import LABELS, Detector
-from egoveil.deid.detectors.builtin import BuiltinDetector
+from egoveil.deid.detectors import LABELS
+from egoveil.deid.detectors.combined import Ahead
 from egoveil.deid.fill import covering
-from egoveil.deid.masks import Masked, find_masks, frames_needed
+from egoveil.deid.masks import DETECT_EVERY_MOVING, Masked, find_masks, frames_needed
 from egoveil.deid.picture import Array, Picture
 from egoveil.deid.tracking import IDS_PER_FRAME
 from egoveil.manifests.dataset import Dataset, recording_path
-from egoveil.manifests.records import Scan
+from egoveil.manifests.detection import Detection
+from egoveil.manifests.records import SOFTWARE_ENCODER, Scan
 from egoveil.manifests.scan_tables import MASKS, MOTION, SIGHTINGS
 from egoveil.progress import tick
 from egoveil.transforms.decode import pictures
-from egoveil.transforms.encode import encode, segments
+from egoveil.transforms.detection import load_detector
+from egoveil.transforms.devices import own_gpu
+from egoveil.transforms.encode import segments
+from egoveil.transforms.encoders import encode_segment, is_usable
 from egoveil.transforms.plan import Job, notes_path
 from egoveil.transforms.render import hide, segment_key, segment_path
 from egoveil.transforms.review.crops import cropped
@@ -36,11 +40,6 @@ LINKED_MASKS = (
 NOTES = {"sightings": SIGHTINGS, "motion": MOTION, "masks": LINKED_MASKS}
 
 
-@cache
-def load_detector() -> Detector:
-    return BuiltinDetector()
-
-
 @dataclass(frozen=True)
 class Notes:
     """The rows of one segment's tables."""
@@ -51,12 +50,25 @@ class Notes:
     filled: list[tuple[int, ...]]
 
 
+def masked_frames(dataset: Dataset, job: Job, frames: range) -> Iterator[Masked]:
+    gpu, num_frames = own_gpu(job.device), job.recording.num_frames
+    detector, thorough = load_detector(job.detection, gpu), job.detection.quality == "thorough"
+    needed = frames_needed(frames, num_frames)
+    source = pictures(dataset, job.recording, needed, gpu)
+    if gpu is None:
+        yield from find_masks(source, frames, num_frames, detector, every_frame=thorough)
+        return
+    # The tracker asks for the same frames as on a processor, and finds most of them searched.
+    with closing(Ahead(detector)) as ahead:
+        source = ahead.pictures(source, needed, lambda n: thorough or n % DETECT_EVERY_MOVING == 0)
+        yield from find_masks(source, frames, num_frames, ahead, every_frame=thorough)
+
+
 def scan(dataset: Dataset, job: Job, wanted: Sequence[range]) -> None:
     """For neighbouring segments, write the masked video and then the notes that mark them done."""
-    recording = job.recording
-    frames = range(wanted[0].start, wanted[-1].stop)
-    source = pictures(dataset, recording, frames_needed(frames, recording.num_frames))
-    masked = find_masks(source, frames, recording.num_frames, load_detector())
+    recording, size = job.recording, (job.recording.width, job.recording.height)
+    masked = masked_frames(dataset, job, range(wanted[0].start, wanted[-1].stop))
+    encoder = job.encoder if is_usable(job.encoder, *size) else SOFTWARE_ENCODER
     blanked = job.blanked
     for segment in wanted:
         notes = Notes([], [], [], [])
@@ -64,9 +76,9 @@ def scan(dataset: Dataset, job: Job, wanted: Sequence[range]) -> None:
             own = itertools.islice(masked, len(segment))
             own_cropped = cropped(own, dataset, recording.video_uid, job.scan_key, segment)
             hidden = noted(own_cropped, job, notes)
-            encode(hidden, recording.width, recording.height, local)
+            encode_segment(encoder, hidden, *size, local)
             boxes = np.array(notes.filled).reshape(-1, 5)
-            key = segment_key(recording, segment, boxes, blanked, job.fill)
+            key = segment_key(recording, segment, boxes, blanked, job.fill, encoder)
             dataset.put(segment_path(recording, key), local)
         for name, schema in NOTES.items():
             rows = getattr(notes, name)
@@ -139,4 +151,7 @@ def gather(dataset: Dataset, job: Job) -> Scan:
         path = f"{scan_path(job.recording.video_uid, job.scan_key)}/{name}.parquet"
         dataset.write_table(path, table)
         paths[f"{name}_path"] = path
-    return Scan(key=job.scan_key, detector=job.detector, **paths)
+    chosen = None if job.detection == Detection.default() else job.detection
+    return Scan(
+        key=job.scan_key, detector=job.detector, detection=chosen, encoder=job.encoder, **paths
+    )

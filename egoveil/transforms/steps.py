@@ -8,11 +8,13 @@ from egoveil.deid.detectors.builtin import model_name
 from egoveil.manifests.base import FPS
 from egoveil.manifests.camera_columns import warnings_of
 from egoveil.manifests.dataset import Dataset, failure_path
+from egoveil.manifests.detection import Detection, Device
 from egoveil.manifests.facts import Facts, agreed, within
 from egoveil.manifests.recording import Source
-from egoveil.manifests.records import Failure, Fill, Record, Scan
+from egoveil.manifests.records import SOFTWARE_ENCODER, Failure, Fill, Record, Scan
 from egoveil.manifests.withdrawals import read_withdrawals
 from egoveil.transforms.cameras import Found
+from egoveil.transforms.encoders import hardware_encoder
 from egoveil.transforms.media import identify, legible
 from egoveil.transforms.plan import Job, Task, is_scanned, plan
 from egoveil.transforms.prepare import prepare, uid_of
@@ -29,6 +31,8 @@ class Request:
     facts: Facts | None  # None leaves what the dataset has
     fill: Fill | None  # likewise
     spread: int  # how many workers it may have to itself
+    detection: Detection | None = None  # None leaves what the recording had, or else the default
+    device: Device = "cpu"
 
 
 @dataclass(frozen=True)
@@ -64,7 +68,17 @@ def start(dataset: Dataset, request: Request) -> Planned:
     record = dataset.record(recording.video_uid)
     fill = request.fill or (record.fill if record else "soft")
     facts = request.facts or (record.facts if record else Facts())
-    job = Job(recording, model_name(), fill, within(facts, recording.num_frames / FPS))
+    detection = request.detection or (record and record.scan.detection) or Detection.default()
+    on_gpu = request.device == "cuda" and hardware_encoder(recording.width, recording.height)
+    job = Job(
+        recording,
+        detection.name(builtin=model_name()),
+        fill,
+        within(facts, recording.num_frames / FPS),
+        detection,
+        request.device,
+        on_gpu or SOFTWARE_ENCODER,
+    )
     return Planned(job, tuple(plan(dataset, job, request.spread)), request.facts is not None)
 
 

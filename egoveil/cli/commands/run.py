@@ -4,10 +4,15 @@ from typing import Annotated, Literal
 
 import typer
 
+from egoveil.cli.device import DeviceOption
 from egoveil.cli.output import DatasetOption, say, watching
 from egoveil.cli.summary import report
 
 app = typer.Typer()
+MODELS = (
+    "builtin (the default), a name from `egoveil models`, insightface:FILE or ultralytics:FILE. "
+    "Repeat it to combine several."
+)
 
 
 @app.command(epilog="Example: egoveil run /media/card --dataset study")
@@ -21,6 +26,21 @@ def run(
         Literal["soft", "solid"] | None,
         typer.Option(help="How masks look: soft unless a recording was solid before."),
     ] = None,
+    face_detector: Annotated[
+        list[str] | None, typer.Option(metavar="MODEL", help=f"What finds faces: {MODELS}")
+    ] = None,
+    plate_detector: Annotated[
+        list[str] | None, typer.Option(metavar="MODEL", help="What finds plates, likewise.")
+    ] = None,
+    quality: Annotated[
+        Literal["standard", "thorough"] | None,
+        typer.Option(
+            help="thorough searches every frame at full size, with the built-in model beside any "
+            "other: it is meant for a GPU. With none of these three options, a recording keeps "
+            "what it had."
+        ),
+    ] = None,
+    device: DeviceOption = "auto",
     workers: Annotated[
         int | None, typer.Option(min=1, help="Worker processes: one for each core by default.")
     ] = None,
@@ -33,7 +53,18 @@ def run(
     from egoveil.pipelines import run as job
 
     with watching("Masking") as watch:
-        summary = job.run(inputs or [], dataset, fill=fill, workers=workers, watch=watch)
+        summary = job.run(
+            inputs or [],
+            dataset,
+            fill=fill,
+            face_detectors=face_detector or (),
+            plate_detectors=plate_detector or (),
+            quality=quality,
+            device=device,
+            workers=workers,
+            watch=watch,
+            tell=say,
+        )
     if not (summary.done or summary.failed or summary.withdrawn):
         say("Nothing has been uploaded yet. Give files or folders, or wait for an upload.")
         return

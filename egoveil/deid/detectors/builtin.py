@@ -1,25 +1,29 @@
 """The detector that ships in the package. MODEL_CARD.md says what it is; training/ makes it."""
 
 import hashlib
+import math
+from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 
 import cv2
 import numpy as np
 
-from egoveil.deid.detectors import LABELS
+from egoveil.deid.detectors import (
+    FULL_SIZE_UP_TO_PX,
+    LABELS,
+    WEAKEST_SCORE,
+    padded_side,
+    search_scale,
+)
+from egoveil.deid.detectors.runtime import open_session
 from egoveil.deid.picture import BLACK, Array, Picture, shrink
 
 MODEL = Path(__file__).with_name("builtin.onnx")
 STRIDE_PX = 8
-SIDE_MULTIPLE_PX = 32
-WEAKEST_SCORE = 0.12
 OVERLAP = 0.35  # intersection over union, from which two boxes are one object
 NESTED = 0.7  # of the weaker box's area, likewise
-# The model finds faces from 12 px, so half size serves for faces from 24 px. Pictures up to this
-# long are cheap enough to search as they are.
-FULL_SIZE_UP_TO_PX = 960
-# It finds them up to about this size. Larger ones are found in smaller copies of the picture.
+# The model finds faces from 12 px to about this size. Larger ones are found in smaller copies.
 LARGEST_PX = 160
 LEVEL_RATIO = 4
 SMALLEST_IN_COPY_PX = 24
@@ -37,48 +41,75 @@ def model_name() -> str:
 
 
 class BuiltinDetector:
-    def __init__(self, model: Path = MODEL, full_size_up_to_px: int = FULL_SIZE_UP_TO_PX) -> None:
-        import onnxruntime  # only those who detect pay for the import
-
+    def __init__(
+        self,
+        model: Path = MODEL,
+        full_size_up_to_px: int = FULL_SIZE_UP_TO_PX,
+        gpu: int | None = None,
+    ) -> None:
         self._full_size_up_to_px = full_size_up_to_px
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = 1  # there is a worker for each core
-        options.log_severity_level = 3
-        self._session = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
+        if gpu is None:
+            self._session = open_session(model.read_bytes(), None)
+        else:
+            from egoveil.deid.detectors.builtin_cuda import CudaSession
+
+            self._session = CudaSession(model.read_bytes(), gpu)
 
     def detect(self, picture: Picture) -> Array:
-        size = np.array([picture.width, picture.height])
-        scale = min(max(self._full_size_up_to_px / size.max(), 0.5), 1.0)
-        levels = [picture.yuv(*np.ceil(size * scale).astype(int).tolist())]
+        return self.detect_all([picture])[0]
+
+    def detect_all(self, pictures: Sequence[Picture]) -> list[Array]:
+        pyramids = [self.pyramid(picture) for picture in pictures]
+        by_level = [self.search(level) for level in zip(*pyramids, strict=True)]
+        found, doubts, close_ups = [], [], []
+        for picture, levels, *in_levels in zip(pictures, pyramids, *by_level, strict=True):
+            found.append(rows := gathered(picture, levels, in_levels))
+            doubtful = np.flatnonzero((rows[:, 5] == FACE) & (rows[:, 4] < DOUBTFUL_BELOW))
+            for index in doubtful[:MOST_CLOSE_UPS]:
+                doubts.append(rows[index])
+                close_ups.append(cv2.flip(close_up(picture, levels, rows[index, :4]), 1))
+        if doubts:
+            (maps,) = self._session.run(["scores"], {"yuv": np.stack(close_ups)})
+            for row, scores in zip(doubts, maps, strict=True):
+                middle = slice(len(scores) // 2 - 1, len(scores) // 2 + 1)
+                row[4] = (row[4] + scores[middle, middle, FACE].max()) / 2
+        return [outermost(rows[rows[:, 4] >= WEAKEST_SCORE]) for rows in found]
+
+    def pyramid(self, picture: Picture) -> list[Array]:
+        """The interleaved YUV copies to search, largest first."""
+        scale = search_scale(picture, self._full_size_up_to_px)
+        levels = [picture.yuv(math.ceil(picture.width * scale), math.ceil(picture.height * scale))]
         while min(shape := levels[-1].shape[:2]) > LARGEST_PX:
             levels.append(shrink(levels[-1], shape[1] // LEVEL_RATIO, shape[0] // LEVEL_RATIO))
-        found: list[Array] = []
-        for yuv in levels:
-            rows = self.search(yuv)
-            if found:
-                rows = rows[(rows[:, 2:4] - rows[:, :2]).max(axis=1) >= SMALLEST_IN_COPY_PX]
-            rows[:, :4] *= np.tile(size / yuv.shape[1::-1], 2)
-            found.append(rows)
-        rows = strongest(np.vstack(found))
+        return levels
 
-        doubtful = np.flatnonzero((rows[:, 5] == FACE) & (rows[:, 4] < DOUBTFUL_BELOW))
-        for index in doubtful[:MOST_CLOSE_UPS]:
-            mirrored = cv2.flip(close_up(picture, levels, rows[index, :4]), 1)
-            ((scores,),) = self._session.run(["scores"], {"yuv": mirrored[None]})
-            middle = slice(len(scores) // 2 - 1, len(scores) // 2 + 1)
-            rows[index, 4] = (rows[index, 4] + scores[middle, middle, FACE].max()) / 2
-        return outermost(rows[rows[:, 4] >= WEAKEST_SCORE])
+    def search(self, copies: Sequence[Array]) -> list[Array]:
+        """One pass of the model over interleaved YUV pictures of one size."""
+        height, width = copies[0].shape[:2]
+        batch = np.empty((len(copies), padded_side(height), padded_side(width), 3), np.uint8)
+        below, right = batch.shape[1] - height, batch.shape[2] - width
+        for yuv, padded in zip(copies, batch, strict=True):
+            cv2.copyMakeBorder(yuv, 0, below, 0, right, cv2.BORDER_CONSTANT, padded, BLACK)
+        return list(map(candidates, *self._session.run(None, {"yuv": batch})))
 
-    def search(self, yuv: Array) -> Array:
-        """One pass of the model over an interleaved YUV picture."""
-        below, right = (-side % SIDE_MULTIPLE_PX for side in yuv.shape[:2])
-        padded = cv2.copyMakeBorder(yuv, 0, below, 0, right, cv2.BORDER_CONSTANT, value=BLACK)
-        (scores,), (sides,) = self._session.run(None, {"yuv": padded[None]})
-        # Every cell speaks, not only the peaks: a face close to a clearer one has no peak.
-        ys, xs, labels = np.nonzero(scores >= WEAKEST_SCORE)
-        reach = np.exp(sides.reshape(*scores.shape, 4)[ys, xs, labels]) * (-1, -1, 1, 1)
-        corners = (np.column_stack([xs, ys, xs, ys]) + 0.5 + reach) * STRIDE_PX
-        return np.column_stack([corners, scores[ys, xs, labels], labels])
+
+def candidates(scores: Array, sides: Array) -> Array:
+    # Every cell speaks, not only the peaks: a face close to a clearer one has no peak.
+    ys, xs, labels = np.nonzero(scores >= WEAKEST_SCORE)
+    reach = np.exp(sides.reshape(*scores.shape, 4)[ys, xs, labels]) * (-1, -1, 1, 1)
+    corners = (np.column_stack([xs, ys, xs, ys]) + 0.5 + reach) * STRIDE_PX
+    return np.column_stack([corners, scores[ys, xs, labels], labels])
+
+
+def gathered(picture: Picture, levels: Sequence[Array], in_levels: Sequence[Array]) -> Array:
+    """What was found in each copy, in the picture's own pixels."""
+    found: list[Array] = []
+    for yuv, rows in zip(levels, in_levels, strict=True):
+        if found:
+            rows = rows[(rows[:, 2:4] - rows[:, :2]).max(axis=1) >= SMALLEST_IN_COPY_PX]
+        rows[:, :4] *= (picture.width / yuv.shape[1], picture.height / yuv.shape[0]) * 2
+        found.append(rows)
+    return strongest(np.vstack(found))
 
 
 def close_up(picture: Picture, levels: list[Array], box: Array) -> Array:
