@@ -151,6 +151,7 @@ def measure(folder, scheme, layout):
     print(f"{len(contents.seconds):,} videos, {len(contents.tables['clips']):,} clips")
     print(", ".join(f"{name} {value:.1f} s" for name, value in seconds.items()))
     print(f"{sum(seconds.values()):.1f} s, {peak_mb:.0f} MB; shares within {100 * miss:.2f} points")
+    print(f"{time.process_time():.1f} s of CPU, with start-up")
 
 
 if __name__ == "__main__":

@@ -136,6 +136,8 @@ def test_old_versions_are_erased(versioned_s3_url):
     for path in ("a/1", "a/2", "ab", "gone") * 2:
         store.write(path, b"x")
     store.delete("a/2")
+    store.delete("a/1")
+    store.write("a/1", b"again")
     store.delete("gone")
     store.write("ab", b"latest")
     store.erase("a")
@@ -143,6 +145,7 @@ def test_old_versions_are_erased(versioned_s3_url):
     store.erase_history()
     assert len(list(s3.versions(store.root))) == 1
     assert (store.files(), store.read("ab")) == (["ab"], b"latest")
+    assert "gone" not in store.names()
 
 
 def test_listings_go_on_past_the_first_page(s3_url):

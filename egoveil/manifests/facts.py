@@ -61,7 +61,8 @@ def agreed(rows: Iterable[Facts]) -> Facts:
 
     Rows that disagree give no consent, and every span that either wants removed goes.
     """
-    given = set(rows)
+    if len(given := set(rows)) == 1:
+        return given.pop()
     stated_in = {"stated_in": tuple(sorted({place for x in given for place in x.stated_in}))}
     said = {facts.model_copy(update=stated_in) for facts in given - {Facts()}}
     first, *others = sorted(said, key=Facts.model_dump_json) or [Facts()]

@@ -93,9 +93,10 @@ class Store:
 
     def read(self, path: str) -> bytes | None:
         """The file's content, or None if it is not there."""
-        with suppress(FileNotFoundError), self.open(path) as file:
-            return file.read()
-        return None
+        try:
+            return backend(self.root).read(self.url(path))
+        except FileNotFoundError:
+            return None
 
     def each(self, work: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
         """As `map`, for many small reads or writes: on S3 several wait for their answer at once."""

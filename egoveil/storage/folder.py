@@ -1,5 +1,6 @@
 """Files on this machine. The module `s3` has the same functions, and `Store` says what they do."""
 
+import io
 import os
 import shutil
 import stat
@@ -50,6 +51,11 @@ def open_read(url: str) -> BinaryIO:
     return Path(url).open("rb")
 
 
+def read(url: str) -> bytes:
+    with io.FileIO(url) as file:  # a Path and a buffer cost more than reading a small file does
+        return file.readall()
+
+
 def chunks(url: str, chunk_bytes: int) -> Iterator[bytes]:
     with open_read(url) as file:
         while chunk := file.read(chunk_bytes):
@@ -69,7 +75,7 @@ def names(url: str) -> list[str]:
 def files(root: str, folder: str) -> list[str]:
     return sorted(
         (Path(parent) / name).relative_to(root).as_posix()
-        for parent, folders, names in os.walk(Path(root, folder))
+        for parent, folders, names in os.walk(f"{root}/{folder}")
         if Path(parent).name != PARTIAL
         for name in (*names, *(name for name in folders if Path(parent, name).is_symlink()))
     )

@@ -62,6 +62,10 @@ def open_read(url: str) -> BinaryIO:
     return io.BufferedReader(Reader(url))
 
 
+def read(url: str) -> bytes:
+    return get(url)[0]
+
+
 def exists(url: str) -> bool:
     with suppress(FileNotFoundError):
         return bool(describe(url))
@@ -156,16 +160,15 @@ def is_within(key: str, url: str) -> bool:
 def versions(url: str) -> Iterator[dict[str, Any]]:
     """Of a file or of all in a folder. Where versions are not kept, each object has one."""
     for page in pages("list_object_versions", url, Prefix=place(url)["Key"]):
-        markers = (item | {"IsLatest": False} for item in page.get("DeleteMarkers", ()))
-        listed = itertools.chain(page.get("Versions", ()), markers)
+        listed = itertools.chain(page.get("Versions", ()), page.get("DeleteMarkers", ()))
         yield from (item for item in listed if is_within(item["Key"], url))
 
 
 def delete_versions(url: str, doomed: list[dict[str, Any]]) -> None:
-    # Markers go last: without its marker, a deleted file's old version would come back.
+    # The latest goes last, be it a version or a marker: without it an older one would come back.
     named = [
         {"Key": item["Key"], "VersionId": item["VersionId"]}
-        for item in sorted(doomed, key=lambda item: "ETag" not in item)
+        for item in sorted(doomed, key=lambda item: item["IsLatest"])
     ]
     for start in range(0, len(named), DELETED_AT_ONCE):
         some = {"Objects": named[start : start + DELETED_AT_ONCE], "Quiet": True}
@@ -187,7 +190,8 @@ def erase(root: str, path: str) -> None:
 
 def erase_history(root: str, path: str) -> None:
     url = f"{root}/{path}".rstrip("/")
-    delete_versions(url, [item for item in versions(url) if not item["IsLatest"]])
+    # A marker, which says that its file was deleted, has no ETag.
+    delete_versions(url, [x for x in versions(url) if not (x["IsLatest"] and "ETag" in x)])
 
 
 def begin_parts(url: str) -> str:
