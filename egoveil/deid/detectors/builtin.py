@@ -16,7 +16,7 @@ from egoveil.deid.detectors import (
     padded_side,
     search_scale,
 )
-from egoveil.deid.detectors.runtime import open_session
+from egoveil.deid.detectors.runtime import check_cuda_provider, open_session
 from egoveil.deid.picture import BLACK, Array, Picture, shrink
 
 MODEL = Path(__file__).with_name("builtin.onnx")
@@ -51,6 +51,7 @@ class BuiltinDetector:
         if gpu is None:
             self._session = open_session(model.read_bytes(), None)
         else:
+            check_cuda_provider()
             from egoveil.deid.detectors.builtin_cuda import CudaSession
 
             self._session = CudaSession(model.read_bytes(), gpu)

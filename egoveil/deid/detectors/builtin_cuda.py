@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 from functools import lru_cache
-from typing import Any
 
 import numpy as np
+import onnx
+from onnx import NodeProto, TensorProto, helper, numpy_helper
 
-from egoveil.deid.detectors.runtime import check_cuda_provider, open_session
+from egoveil.deid.detectors.runtime import open_session
 from egoveil.deid.picture import Array
 
 # The provider has a kernel for each of the model's operators in this set, and not in all later.
@@ -17,65 +18,95 @@ BATCH_PIXELS, LARGEST_BATCH = 8 * 960 * 544, 16
 SHAPES_KEPT = 8
 
 
-def in_whole_floats(quantised: bytes) -> bytes:
-    """The same model, with each convolution done on its whole numbers, held as floats.
+Values = dict[str, Array]  # the graph's constants, which the functions below add to
+
+
+def model_of(nodes: Sequence[NodeProto], values: Values, like: onnx.GraphProto) -> bytes:
+    """With the inputs and outputs of `like`, and only what those outputs need."""
+    needed, kept = {x.name for x in like.output}, []
+    for node in reversed(nodes):
+        if node.output[0] in needed:
+            needed.update(node.input)
+            kept.append(node)
+    constants = [numpy_helper.from_array(x, name) for name, x in values.items() if name in needed]
+    graph = helper.make_graph(kept[::-1], "builtin", like.input, like.output, constants)
+    versions = [helper.make_opsetid("", OPSET)]
+    return helper.make_model_gen_version(graph, opset_imports=versions).SerializeToString()
+
+
+def convolution(
+    node: NodeProto, sources: Sequence[NodeProto], rounding: NodeProto, values: Values
+) -> list[NodeProto]:
+    """On whole numbers held as floats, with the scales applied afterwards.
 
     Tensor cores multiply with half precision's 11 bits, which hold these numbers exactly, and add
-    in float32. So the result is the processor's, which dequantised weights would not give.
+    in float32. Dequantised weights would be rounded, and the masks would differ.
     """
-    import onnx
-    from onnx import helper, numpy_helper
+    (picture, weight, bias), name = (source.input for source in sources), node.output[0]
+    gain = values[picture[1]] * values[weight[1]] / values[rounding.input[1]]
+    values[f"{name}/gain"] = gain.reshape(-1, 1, 1)
+    values[f"{name}/weight"] = values[weight[0]].astype(np.float32)
+    values[f"{name}/bias"] = values[bias[0]].astype(np.float32)
+    inputs = [f"{name}/steps", f"{name}/weight", f"{name}/bias"]
+    whole = helper.make_node("Conv", inputs, [f"{name}/sums"])
+    whole.attribute.extend(node.attribute)
+    return [
+        helper.make_node("DequantizeLinear", [picture[0], "one", picture[2]], inputs[:1]),
+        whole,
+        helper.make_node("Mul", [f"{name}/sums", f"{name}/gain"], [name]),
+        helper.make_node("QuantizeLinear", [name, "one", rounding.input[2]], rounding.output),
+    ]
 
-    model = onnx.load_from_string(quantised)
-    graph = model.graph
+
+def addition(
+    node: NodeProto, sources: Sequence[NodeProto], rounding: NodeProto, values: Values
+) -> list[NodeProto]:
+    """As a table of the processor's 65,536 answers, since floats would round a few otherwise."""
+    (first, second), name = (source.input[0] for source in sources), node.output[0]
+    ends = [
+        helper.make_tensor_value_info(x, TensorProto.UINT8, [1 << 16])
+        for x in (first, second, rounding.output[0])
+    ]
+    alone = model_of(
+        [*sources, node, rounding], values, helper.make_graph([], "", ends[:2], ends[2:])
+    )
+    pairs = np.indices((256, 256), np.uint8).reshape(2, -1)
+    (values[f"{name}/table"],) = open_session(alone, None).run(
+        None, {first: pairs[0], second: pairs[1]}
+    )
+    return [
+        helper.make_node("Cast", [first], [f"{name}/row"], to=TensorProto.INT32),
+        helper.make_node("Cast", [second], [f"{name}/column"], to=TensorProto.INT32),
+        helper.make_node("Mul", [f"{name}/row", "row_length"], [f"{name}/start"]),
+        helper.make_node("Add", [f"{name}/start", f"{name}/column"], [name]),
+        helper.make_node("Gather", [f"{name}/table", name], rounding.output),
+    ]
+
+
+def for_cuda(quantised: bytes) -> bytes:
+    """A model that gives the same numbers with operators that the CUDA provider has."""
+    graph = onnx.load_from_string(quantised).graph
     values = {x.name: numpy_helper.to_array(x) for x in graph.initializer}
+    values |= {"one": np.array(1, np.float32), "row_length": np.array(256, np.int32)}
     makers = {node.output[0]: node for node in graph.node}
-    users = {node.input[0]: node for node in graph.node if node.input}
-
-    def constant(name: str, value: Any) -> str:
-        graph.initializer.append(numpy_helper.from_array(np.asarray(value, np.float32), name))
-        return name
-
-    one, nodes = constant("one", 1), []
+    nodes: list[NodeProto] = []
     for node in graph.node:
-        kept = [x for x in node.attribute if x.name not in NEWER_ATTRIBUTES]
-        del node.attribute[:]
-        node.attribute.extend(kept)
-        if node.op_type != "Conv":
+        for newer in [x for x in node.attribute if x.name in NEWER_ATTRIBUTES]:
+            node.attribute.remove(newer)
+        maker = makers.get(node.input[0]) if node.op_type == "QuantizeLinear" else None
+        if maker and (rewrite := {"Conv": convolution, "Add": addition}.get(maker.op_type)):
+            nodes.remove(maker)
+            nodes += rewrite(maker, [makers[name] for name in maker.input], node, values)
+        else:
             nodes.append(node)
-            continue
-        source, weight, bias = (makers[name].input for name in node.input)
-        (result,), rounding = node.output, users[node.output[0]]
-        gain = values[source[1]] * values[weight[1]] / values[rounding.input[1]]
-        rounding.input[1] = one
-        steps, sums = f"{result}/steps", f"{result}/sums"
-        node.input[:] = [
-            steps,
-            constant(f"{result}/weight", values[weight[0]]),
-            constant(f"{result}/bias", values[bias[0]]),
-        ]
-        node.output[:] = [sums]
-        gains = constant(f"{result}/gain", gain.reshape(-1, 1, 1))
-        nodes += [
-            helper.make_node("DequantizeLinear", [source[0], one, source[2]], [steps]),
-            node,
-            helper.make_node("Mul", [sums, gains], [result]),
-        ]
-    used = {name for node in nodes for name in node.input} | {x.name for x in graph.output}
-    nodes = [node for node in nodes if node.output[0] in used]
-    used = {name for node in nodes for name in node.input}
-    weights = [x for x in graph.initializer if x.name in used]
-    rewritten = helper.make_graph(nodes, graph.name, graph.input, graph.output, weights)
-    versions = {"opset_imports": [helper.make_opsetid("", OPSET)], "ir_version": model.ir_version}
-    return helper.make_model(rewritten, **versions).SerializeToString()
+    return model_of(nodes, values, graph)
 
 
 class CudaSession:
     """Stands in for a session. cuDNN plans anew whenever a shape changes, so none ever does."""
 
     def __init__(self, quantised: bytes, gpu: int) -> None:
-        check_cuda_provider()
-        model = in_whole_floats(quantised)
+        model = for_cuda(quantised)
         # The optimiser would fold the gains back into the weights.
         self._session = lru_cache(SHAPES_KEPT)(lambda _: open_session(model, gpu, optimise=False))
 
