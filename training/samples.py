@@ -16,8 +16,8 @@ FACE, PLATE = range(2)
 ANY = ("faces", "more_faces", "plates", "negatives")
 # Each source: its folders, the boxes that its crops are centred on, and its share of the crops.
 SOURCES: tuple[tuple[tuple[str, ...], Callable[[Photo], np.ndarray] | None, float], ...] = (
-    (("faces",), lambda photo: photo.targets(FACE), 0.32),
-    (("more_faces",), lambda photo: photo.targets(FACE), 0.12),
+    (("faces",), lambda photo: photo.targets(FACE), 0.37),
+    (("more_faces",), lambda photo: photo.targets(FACE), 0.07),
     (("plates",), lambda photo: photo.targets(PLATE), 0.17),
     (ANY, lambda photo: photo.mistakes[photo.mistakes[:, 5] == 0], 0.14),
     (ANY, lambda photo: photo.mistakes[photo.mistakes[:, 5] == 1], 0.13),
