@@ -48,6 +48,8 @@ def watching(doing: str) -> Iterator["Watcher"]:
     from rich.console import Console
     from rich.progress import BarColumn, Progress, TextColumn
 
+    from egoveil.pipelines.launch import DryRun
+
     console = Console(stderr=True)
     bar = Progress(
         BarColumn(),
@@ -80,5 +82,9 @@ def watching(doing: str) -> Iterator["Watcher"]:
                 print(text if not first else f"{doing} {planned:,} frames", file=sys.stderr)
                 logged = now
 
-    with bar:
-        yield watch
+    try:
+        with bar:
+            yield watch
+    except DryRun as ended:
+        say(str(ended))
+        raise typer.Exit from None

@@ -99,12 +99,16 @@ class Pool:
         preload: Sequence[str] = (),
         advance: Callable[[int], None] = lambda frames: None,
         silence_limit_s: int = SILENCE_LIMIT_S,
+        at_once: bool = True,
     ) -> None:
-        """Starts the workers, which import `preload` while the caller gets on with other things."""
+        """Starts the workers, which import `preload` while the caller gets on with other things.
+
+        Without `at_once`, a worker starts only when all the others are busy.
+        """
         self.size = size
         self._preload, self._advance, self._limit_s = preload, advance, silence_limit_s
-        self._workers = [Worker(preload) for _ in range(size)]
-        self._free: queue.Queue[int] = queue.Queue()
+        self._workers = {slot: Worker(preload) for slot in range(size) if at_once}
+        self._free: queue.Queue[int] = queue.LifoQueue()
         for slot in range(size):
             self._free.put(slot)
         self._threads = ThreadPoolExecutor(size)
@@ -135,19 +139,20 @@ class Pool:
         return Failed(value) if kind == "failed" else value
 
     def _attempt(self, slot: int, call: bytes) -> tuple[str, Any]:
-        if self._closed:
-            return "failed", "the run was stopped."
+        with self._closing:
+            if self._closed:
+                return "failed", "the run was stopped."
+            if slot not in self._workers:
+                self._workers[slot] = Worker(self._preload)
         kind, value = self._workers[slot].call(call, self._limit_s, self._advance)
         if kind in ("crashed", "hung"):
             with self._closing:
-                self._workers[slot].end()
-                if not self._closed:
-                    self._workers[slot] = Worker(self._preload)
+                self._workers.pop(slot).end()
         return kind, value
 
     def close(self) -> None:
         with self._closing:
             self._closed = True
-            for worker in self._workers:
+            for worker in self._workers.values():
                 worker.end()
         self._threads.shutdown(cancel_futures=True)

@@ -1,0 +1,83 @@
+"""Beam's Spark runner: its options, and a job server that lives no longer than the job."""
+
+import re
+import shutil
+import sys
+import sysconfig
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from egoveil.errors import EgoveilError, UsageError
+from egoveil.pipelines.graph import beam
+
+LAUNCHER = "egoveil-spark-worker"
+# Beam would otherwise end its Python process, and load the models again, between two bundles.
+KEEP_PROCESS_MS = 10 * 60 * 1000
+MOST_PARTITIONS = 5000
+
+
+class Spark:
+    accelerator: str | None = None  # Beam passes no hints to Spark
+    is_dry = False
+
+    def __init__(self, options: Any) -> None:
+        kinds = beam.options.pipeline_options
+        self._options = options
+        self._server: Any = None
+        self._portable = options.view_as(kinds.PortableOptions)
+        self._java = options.view_as(kinds.JobServerOptions)
+        spark = options.view_as(kinds.SparkRunnerOptions)
+        if options.view_as(kinds.TestOptions).dry_run:
+            raise UsageError("Only Dataflow has a dry run. Leave out --dry_run, or try --estimate.")
+        if not self._portable.job_endpoint:
+            # Beam would download one, unchecked.
+            if not Path(spark.spark_job_server_jar or "").is_file():
+                raise UsageError(
+                    "Give --spark_job_server_jar, a file on this machine. "
+                    "docs/clusters.md says how to get it."
+                )
+            if not shutil.which(self._java.job_server_java_launcher):
+                raise UsageError("Spark needs Java 17. Install it, or put it on the PATH.")
+        self.shares_files = not self._portable.job_endpoint and bool(
+            re.fullmatch(r"local(\[.+\])?", spark.spark_master_url)
+        )
+        self._portable.environment_type = self._portable.environment_type or "PROCESS"
+        given = self._portable.environment_config or self._portable.environment_options
+        if self._portable.environment_type == "PROCESS" and not given:
+            # A cluster's workers look on their own PATH.
+            here = self.shares_files and shutil.which(LAUNCHER, path=sysconfig.get_path("scripts"))
+            self._portable.environment_options = [f"process_command={here or LAUNCHER}"]
+        if not int(self._portable.environment_cache_millis):
+            self._portable.environment_cache_millis = KEEP_PROCESS_MS
+
+    def _serve(self, partitions: int) -> None:
+        from apache_beam.runners.portability.spark_runner import SparkJarJobServer
+        from apache_beam.utils.subprocess_server import pick_port
+
+        (port,) = pick_port(self._java.job_port)
+        self._java.job_port = port
+        # Later properties win, so the user's come last.
+        self._java.job_server_jvm_properties = [
+            *("-P", "-m", "egoveil.pipelines.tether", self._java.job_server_java_launcher),
+            f"-Dspark.default.parallelism={partitions}",
+            *self._java.job_server_jvm_properties,
+        ]
+        self._java.job_server_java_launcher = sys.executable
+        self._server = SparkJarJobServer(self._options)
+        self._server.start()
+        self._portable.job_endpoint = f"localhost:{port}"
+
+    def run(self, make: Callable[[Any], Any], size: int, items: int) -> Any:
+        try:
+            if not self._portable.job_endpoint:
+                self._serve(min(max(2 * size, items), MOST_PARTITIONS))
+            ended = make(beam.Pipeline(options=self._options)).run()
+            ended.wait_until_finish()
+        except RuntimeError as error:
+            raise EgoveilError(f"Spark stopped the job: {error}") from error
+        return ended
+
+    def close(self) -> None:
+        if self._server:
+            self._server.stop()
