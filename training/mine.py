@@ -4,6 +4,7 @@ python -m training.mine DATA MODEL.onnx
 """
 
 import csv
+import math
 import sys
 from pathlib import Path
 
@@ -13,11 +14,10 @@ from egoveil.deid.detectors.builtin import BuiltinDetector
 from training.photos import COLUMNS, LABELS, MISTAKES, read_sets
 from training.validate import detect, judge
 
-MISSED_BELOW, FALSE_FROM = 0.5, 0.2
-# Smaller false boxes spoil little, and in crowds many of them are faces after all.
-SMALLEST_FALSE_PX = 28
-# Elsewhere a "false" box is too often a real face or plate that has no label.
-FULLY_LABELLED = {"face": ("faces", "negatives"), "plate": ("negatives",)}
+MISSED_BELOW, FALSE_FROM = 0.5, 0.16
+# For each label: the folders where a box with no label is false, and from what size it is trusted
+# to be. Small ones spoil little, and in crowds and streets many of them are real after all.
+FALSE_FROM_PX = {"face": {"faces": 28, "negatives": 28}, "plate": {"faces": 70, "negatives": 28}}
 
 
 def main(data: Path, model: Path) -> None:
@@ -30,8 +30,9 @@ def main(data: Path, model: Path) -> None:
             for number, label in enumerate(LABELS):
                 true, false = judge(photo, *found, number)
                 missed = true[true[:, 4] < MISSED_BELOW]
-                false = false[(false[:, 4] >= FALSE_FROM) & (name in FULLY_LABELLED[label])]
-                false = false[(false[:, 2:4] - false[:, :2]).max(axis=1) >= SMALLEST_FALSE_PX]
+                smallest_px = FALSE_FROM_PX[label].get(name, math.inf)
+                large = (false[:, 2:4] - false[:, :2]).max(axis=1) >= smallest_px
+                false = false[large & (false[:, 4] >= FALSE_FROM) & photo.complete[number]]
                 for is_false, rows in enumerate((missed, false)):
                     mistakes += [[file, label, *row[:4].round(), is_false] for row in rows]
     with (data / MISTAKES).open("w", newline="") as out:
