@@ -61,18 +61,19 @@ def watching(doing: str) -> Iterator["Watcher"]:
     )
     task = bar.add_task("Reading the files", total=None)
     lock = threading.Lock()
-    planned = done = 0
+    planned = worked = done = 0
     started = logged = time.monotonic()
 
     def watch(advance: "Advance") -> None:
-        nonlocal planned, done, started, logged
+        nonlocal planned, worked, done, started, logged
         with lock:
             now = time.monotonic()
-            if not planned:
+            if not (planned or worked):
                 started = now
-            first = not done and advance.done_frames
             planned += advance.planned_frames
-            done = min(done + advance.done_frames, planned)
+            # Work may begin before it is planned, and may be repeated.
+            worked += advance.done_frames
+            first, done = not done, min(worked, planned)
             if not done:
                 return
             left = clock((now - started) * (planned - done) / done)

@@ -117,7 +117,7 @@ class Report(beam.DoFn):  # type: ignore[misc]
 
 def count(name: str, amount: int = 1) -> None:
     """Add to one of the job's Beam counters: frames, masks or failures."""
-    beam.metrics.Metrics.counter(NAMESPACE, name).inc(amount)
+    beam.metrics.Metrics.counter(NAMESPACE, name).inc(int(amount))
 
 
 def counters_of(ended: Any) -> dict[str, int]:

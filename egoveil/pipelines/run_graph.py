@@ -1,18 +1,20 @@
-"""The Beam graph of `egoveil run`. It moves descriptions of work, never pixels."""
+"""The Beam graphs of `egoveil run`. They move descriptions of work, never pixels."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from egoveil.manifests.dataset import Dataset
 from egoveil.manifests.records import Failure
-from egoveil.pipelines.local import JOBS, Advance
+from egoveil.pipelines.graph import InWorkers, Link, Spread, beam, count
+from egoveil.pipelines.local import Advance
 from egoveil.pipelines.pool import Failed
-from egoveil.pipelines.runner import InWorkers, beam, local_pipeline
-from egoveil.transforms import steps
+from egoveil.transforms import resume, steps
+from egoveil.transforms.offsets import match_group
 from egoveil.transforms.plan import Job, Task
 from egoveil.transforms.steps import Done, Planned, Request
+from egoveil.transforms.withdrawn import is_refusal
 
-FAILED, JOB = "failed", "job"
+COPY, FAILED, JOB, SOUND = "copy", "failed", "job", "sound"
 
 
 def by_content(started: tuple[Request, Planned | Failed]) -> Any:
@@ -22,63 +24,82 @@ def by_content(started: tuple[Request, Planned | Failed]) -> Any:
     return planned.job.recording.video_uid, planned
 
 
-def tasks_of(copies: tuple[str, Iterable[Planned]], token: str) -> Iterator[Any]:
+def tasks_of(copies: tuple[str, Iterable[Planned]], link: Link) -> Iterator[Any]:
     """The same content under several names is one recording."""
-    planned = steps.merge_copies(list(copies[1]))
-    JOBS[token].watch(Advance(planned_frames=sum(task.frames for task in planned.tasks)))
-    yield beam.pvalue.TaggedOutput(JOB, (copies[0], planned.job))
-    yield from planned.tasks
+    uid, plans = copies[0], list(copies[1])
+    planned = steps.merge_copies(plans)
+    for source in {x.job.recording.source for x in plans} - {planned.job.recording.source}:
+        yield beam.pvalue.TaggedOutput(COPY, (source, None))
+    link.watch(Advance(planned_frames=sum(task.frames for task in planned.tasks)))
+    yield beam.pvalue.TaggedOutput(JOB, (uid, planned.job))
+    yield beam.pvalue.TaggedOutput(SOUND, (uid, [x for x in planned.tasks if not x.segments]))
+    yield uid, [task for task in planned.tasks if task.segments]
 
 
-def errors_of(worked: tuple[Task, Failed | None]) -> Iterator[tuple[str, str]]:
+def errors_of(worked: tuple[Task, int | Failed]) -> Iterator[tuple[str, str]]:
     task, result = worked
-    if result:
+    if isinstance(result, Failed):
         yield task.job.recording.video_uid, result.error
+    else:
+        count("frames", result)
 
 
-def whole_or_failed(gathered: tuple[str, tuple[Iterable[Job], Iterable[str]]]) -> Any:
-    (job,), errors = gathered[1]
-    if error := min(errors, default=None):
-        return beam.pvalue.TaggedOutput(FAILED, steps.failure(job, error))
-    return job
+def whole_or_failed(gathered: tuple[str, tuple[Iterable[Any], ...]]) -> Iterator[Any]:
+    jobs, *errors = gathered[1]
+    error = min((one for some in errors for one in some), default=None)
+    for job in jobs:
+        yield beam.pvalue.TaggedOutput(FAILED, steps.failure(job, error)) if error else job
 
 
-def outcome(finished: tuple[Job, Done | Failed]) -> Done | Failure:
+def outcome(finished: tuple[Job, tuple[Done, int] | Failed]) -> Done | Failure:
     job, result = finished
-    return steps.failure(job, result.error) if isinstance(result, Failed) else result
+    if isinstance(result, Failed):
+        return steps.failure(job, result.error)
+    count("masks", result[1])
+    return result[0]
 
 
-def report(result: Done | Failure, token: str) -> None:
-    JOBS[token].results.append(result)
+def by_source(result: Done | Failure) -> tuple[str, Done | Failure]:
+    count("failures", isinstance(result, Failure) and not is_refusal(result.error))
+    return result.source, result
 
 
-def run_graph(dataset: Dataset, requests: Sequence[Request], token: str) -> None:
-    with local_pipeline() as pipeline:
-        started = (
-            pipeline
-            | "Found" >> beam.Create(requests, reshuffle=False)
-            | "Probe" >> beam.ParDo(InWorkers(token, steps.start, dataset))
-            | "Key" >> beam.Map(by_content).with_outputs(FAILED, main="planned")
-        )
-        planned = (
-            started.planned
-            | "Copies" >> beam.GroupByKey()
-            | "Plan" >> beam.FlatMap(tasks_of, token).with_outputs(JOB, main="tasks")
-        )
-        errors = (
-            planned.tasks
-            | "Spread" >> beam.Reshuffle()
-            | "Scan" >> beam.ParDo(InWorkers(token, steps.work, dataset))
-            | "Errors" >> beam.FlatMap(errors_of)
-        )
-        scanned = (
-            (planned[JOB], errors)
-            | "Wait" >> beam.CoGroupByKey()
-            | "Sort" >> beam.Map(whole_or_failed).with_outputs(FAILED, main="whole")
-        )
-        finished = (
-            scanned.whole
-            | "Join" >> beam.ParDo(InWorkers(token, steps.finish, dataset))
-            | "Outcome" >> beam.Map(outcome)
-        )
-        _ = (started[FAILED], scanned[FAILED], finished) | beam.Flatten() | beam.Map(report, token)
+def run_graph(requests: Any, link: Link, dataset: Dataset, gpu: bool) -> Any:
+    """Emits each source with its `Done` or `Failure`, or with None if it is a copy of another."""
+    started = (
+        requests
+        | "Probe" >> InWorkers(link, steps.start, dataset)
+        | "Key" >> beam.Map(by_content).with_outputs(FAILED, main="planned")
+    )
+    planned = (
+        started.planned
+        | "Copies" >> beam.GroupByKey()
+        | "Plan" >> beam.FlatMap(tasks_of, link).with_outputs(COPY, JOB, SOUND, main="scans")
+    )
+    errors = [
+        tasks
+        | f"{name}: spread" >> Spread()
+        | name >> InWorkers(link, resume.work, dataset, gpu=on_gpu)
+        | f"{name}: errors" >> beam.FlatMap(errors_of)
+        for name, tasks, on_gpu in (("Scan", planned.scans, gpu), ("Sound", planned[SOUND], False))
+    ]
+    scanned = (
+        (planned[JOB], *errors)
+        | "Wait" >> beam.CoGroupByKey()
+        | "Sort" >> beam.FlatMap(whole_or_failed).with_outputs(FAILED, main="whole")
+    )
+    finished = (
+        scanned.whole
+        | "Join" >> InWorkers(link, resume.finish, dataset)
+        | "Outcome" >> beam.Map(outcome)
+    )
+    ended = (started[FAILED], scanned[FAILED], finished) | "Ended" >> beam.Flatten()
+    return (ended | beam.Map(by_source), planned[COPY]) | "Results" >> beam.Flatten()
+
+
+def by_first(matched: tuple[Any, Any]) -> tuple[str, Any]:
+    return matched[0][0].video_uid, matched[1]
+
+
+def match_graph(groups: Any, link: Link, dataset: Dataset) -> Any:
+    return groups | "Match" >> InWorkers(link, match_group, dataset) | beam.Map(by_first)

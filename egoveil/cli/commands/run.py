@@ -4,6 +4,7 @@ from typing import Annotated, Literal
 
 import typer
 
+from egoveil.cli.beam_options import BeamOptions, JobCommand, WorkersOption
 from egoveil.cli.device import DeviceOption
 from egoveil.cli.output import DatasetOption, say, watching
 from egoveil.cli.summary import report
@@ -15,7 +16,7 @@ MODELS = (
 )
 
 
-@app.command(epilog="Example: egoveil run /media/card --dataset study")
+@app.command(cls=JobCommand, epilog="Example: egoveil run /media/card --dataset study")
 def run(
     dataset: DatasetOption,
     inputs: Annotated[
@@ -41,9 +42,8 @@ def run(
         ),
     ] = None,
     device: DeviceOption = "auto",
-    workers: Annotated[
-        int | None, typer.Option(min=1, help="Worker processes: one for each core by default.")
-    ] = None,
+    workers: WorkersOption = None,
+    beam_options: BeamOptions = None,
 ) -> None:
     """Hide faces and plates, and write 30 fps video and a manifest.
 
@@ -62,6 +62,7 @@ def run(
             quality=quality,
             device=device,
             workers=workers,
+            beam_options=beam_options or (),
             watch=watch,
             tell=say,
         )
