@@ -14,7 +14,8 @@ from egoveil.deid.detectors.builtin import BuiltinDetector
 from training.photos import COLUMNS, LABELS, MISTAKES, read_sets
 from training.validate import detect, judge
 
-MISSED_BELOW, FALSE_FROM = 0.5, 0.16
+MISSED_BELOW = 0.5
+FALSE_FROM = {"face": 0.2, "plate": 0.16}
 # For each label: the folders where a box with no label is false, and from what size it is trusted
 # to be. Small ones spoil little, and in crowds and streets many of them are real after all.
 FALSE_FROM_PX = {"face": {"faces": 28, "negatives": 28}, "plate": {"faces": 70, "negatives": 28}}
@@ -32,7 +33,7 @@ def main(data: Path, model: Path) -> None:
                 missed = true[true[:, 4] < MISSED_BELOW]
                 smallest_px = FALSE_FROM_PX[label].get(name, math.inf)
                 large = (false[:, 2:4] - false[:, :2]).max(axis=1) >= smallest_px
-                false = false[large & (false[:, 4] >= FALSE_FROM) & photo.complete[number]]
+                false = false[large & (false[:, 4] >= FALSE_FROM[label]) & photo.complete[number]]
                 for is_false, rows in enumerate((missed, false)):
                     mistakes += [[file, label, *row[:4].round(), is_false] for row in rows]
     with (data / MISTAKES).open("w", newline="") as out:

@@ -37,6 +37,9 @@ class Photo:
     def targets(self, label: int) -> np.ndarray:
         return self.boxes[(self.boxes[:, 4] == label) & (self.boxes[:, 5] == 0)]
 
+    def false_boxes(self, label: int) -> np.ndarray:
+        return self.mistakes[(self.mistakes[:, 4] == label) & (self.mistakes[:, 5] == 1)]
+
 
 def read_labels(path: Path) -> dict[Path, list[list[float]]]:
     boxes = defaultdict(list)

@@ -20,8 +20,9 @@ SOURCES: tuple[tuple[tuple[str, ...], Callable[[Photo], np.ndarray] | None, floa
     (("more_faces",), lambda photo: photo.targets(FACE), 0.07),
     (("plates",), lambda photo: photo.targets(PLATE), 0.17),
     (ANY, lambda photo: photo.mistakes[photo.mistakes[:, 5] == 0], 0.14),
-    (ANY, lambda photo: photo.mistakes[photo.mistakes[:, 5] == 1], 0.13),
-    (("faces", "plates"), None, 0.06),
+    (ANY, lambda photo: photo.false_boxes(FACE), 0.09),
+    (ANY, lambda photo: photo.false_boxes(PLATE), 0.05),
+    (("faces", "plates"), None, 0.05),
     (("negatives",), None, 0.06),
 )
 # The long side of the object that a crop is centred on. The product halves 1080p, and finds
