@@ -5,6 +5,7 @@ from typing import Literal
 from egoveil.manifests.base import Frozen, Span, content_key
 from egoveil.manifests.detection import Detection
 from egoveil.manifests.facts import Facts
+from egoveil.manifests.features import Features
 from egoveil.manifests.recording import Recording
 from egoveil.manifests.review import Review
 from egoveil.manifests.sensors import Sensors
@@ -50,6 +51,7 @@ class Record(Frozen):
     facts: Facts = Facts()
     review: Review = Review()
     render: Render | None = None
+    features: Features | None = None
 
     @property
     def video_uid(self) -> str:
@@ -68,6 +70,14 @@ class Record(Frozen):
     def current_render(self) -> Render | None:
         """The render, unless something has changed that it does not show yet."""
         return self.render if self.render and self.render.basis == self.basis else None
+
+    @property
+    def current_features(self) -> Features | None:
+        """The features, unless they are of another video than the present one."""
+        render, features = self.current_render, self.features
+        if render is None or features is None or features.stereo != self.facts.stereo:
+            return None
+        return features if features.video_sha256 == render.video_sha256 else None
 
     @property
     def status(self) -> Status:

@@ -28,6 +28,9 @@ SCHEMA = pa.schema(
         column("masks_path", pa.string(), "the masks that it was rendered from"),
         column("imu_path", pa.string(), "IMU samples, or null"),
         column("gaze_path", pa.string(), "gaze samples, or null"),
+        column("features_path", pa.string(), "float32 .npy of (windows, 2304); null if stale"),
+        column("windows_path", pa.string(), "the frames and times of each row of the features"),
+        column("features_weights_sha256", pa.string(), "of the SlowFast checkpoint"),
         column("detector", pa.string(), "name and hash of the model"),
         column("withheld", pa.bool_(), "whether a reviewer keeps it out of releases"),
         column("approved_by", pa.string(), "the reviewer's account"),
@@ -75,6 +78,9 @@ def record_row(record: Record) -> dict[str, Any]:
     if render := record.current_render:
         paths = {"video_path", "video_sha256", "masks_path", "imu_path", "gaze_path"}
         row |= render.model_dump(include=paths) | {"has_audio": render.audio_key is not None}
+    if features := record.current_features:
+        row |= {"features_path": features.path, "windows_path": features.windows_path}
+        row["features_weights_sha256"] = features.weights_sha256
     return row
 
 

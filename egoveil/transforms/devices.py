@@ -16,19 +16,34 @@ from egoveil.errors import UsageError
 from egoveil.manifests.detection import Device, DeviceChoice
 
 NO_GPU = "no NVIDIA GPU was found"
+WORKER_GPU_BYTES = 3 << 30
 HELD_SEATS: list[object] = []  # a lock lasts only as long as its object
+
+
+def cuda_driver() -> ctypes.CDLL:
+    return ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
 
 
 @cache
 def gpu_count() -> int:
     """As the driver says, so CUDA_VISIBLE_DEVICES counts and no large library is loaded."""
     try:
-        driver = ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
+        driver = cuda_driver()
     except OSError:
         return 0
     count = ctypes.c_int()
     failed = driver.cuInit(0) or driver.cuDeviceGetCount(ctypes.byref(count))
     return 0 if failed else count.value
+
+
+def gpu_workers(cores: int) -> int:
+    """A worker for each core, since they decode and encode, but no more than the GPUs can hold."""
+    driver, handle, size, sizes = cuda_driver(), ctypes.c_int(), ctypes.c_size_t(), []
+    for number in range(gpu_count()):
+        driver.cuDeviceGet(ctypes.byref(handle), number)
+        driver.cuDeviceTotalMem_v2(ctypes.byref(size), handle)
+        sizes.append(size.value)
+    return min(cores, len(sizes) * max(min(sizes) // WORKER_GPU_BYTES, 1))
 
 
 @cache

@@ -126,8 +126,8 @@ def finish(dataset: Dataset, job: Job) -> Done:
         )
 
         def apply(record: Record | None) -> Record:
-            kept = {"review": record.review, "render": record.render} if record else {}
-            return fresh.model_copy(update=kept)
+            kept = ("review", "render", "features") if record else ()
+            return fresh.model_copy(update={name: getattr(record, name) for name in kept})
 
         already = is_rendered(dataset, dataset.change_record(recording.video_uid, apply))
         record = publish(dataset, recording.video_uid)

@@ -11,7 +11,7 @@ WEAKEST_SCORE = 0.12
 FULL_SIZE_UP_TO_PX = 960
 SIDE_MULTIPLE_PX = 32
 # Other people's models miss faces that fill the picture, so they also search a copy this long.
-OVERVIEW_PX = 256
+OVERVIEW_PX, SMALLEST_IN_OVERVIEW_PX = 256, 40
 
 
 class Detector(Protocol):
@@ -39,6 +39,13 @@ def search_sizes(picture: Picture, *, full_size: bool) -> list[tuple[int, int]]:
     overview = min(OVERVIEW_PX / max(picture.width, picture.height), usual)
     scales = sorted({1.0 if full_size else usual, usual, overview}, reverse=True)
     return [(max(round(picture.width * x), 1), max(round(picture.height * x), 1)) for x in scales]
+
+
+def in_picture(rows: Array, picture: Picture, size: tuple[int, int]) -> Array:
+    """Rows from a copy of that size, in the picture's pixels. An overview's small boxes go."""
+    if max(size) <= OVERVIEW_PX < max(picture.width, picture.height):
+        rows = rows[(rows[:, 2:4] - rows[:, :2]).max(axis=1) >= SMALLEST_IN_OVERVIEW_PX]
+    return rows * (*(picture.width / size[0], picture.height / size[1]) * 2, 1, 1)
 
 
 def padded_side(side_px: int) -> int:

@@ -8,7 +8,7 @@ from typing import Any
 import cv2
 import numpy as np
 
-from egoveil.deid.detectors import LABELS, WEAKEST_SCORE, padded_side, search_sizes
+from egoveil.deid.detectors import LABELS, WEAKEST_SCORE, in_picture, padded_side, search_sizes
 from egoveil.deid.detectors.runtime import need, open_session
 from egoveil.deid.picture import YUV_TO_BGR, Array, Picture
 
@@ -45,6 +45,6 @@ class ScrfdDetector:
             bgr = cv2.transform(picture.yuv(width, height), YUV_TO_BGR)
             scrfd = self._scrfd(None if self._gpu is None or self._fixed_size else shape)
             rows, _ = scrfd.detect(bgr, input_size=shape, det_thresh=WEAKEST_SCORE)
-            scale = (picture.width / width, picture.height / height) * 2
-            found.append(rows * (*scale, 1))
-        return np.insert(np.vstack(found), 5, LABELS.index("face"), axis=1)
+            rows = np.insert(rows, 5, LABELS.index("face"), axis=1)
+            found.append(in_picture(rows, picture, (width, height)))
+        return np.vstack(found)

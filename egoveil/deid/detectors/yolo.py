@@ -11,7 +11,7 @@ from typing import Any
 import cv2
 import numpy as np
 
-from egoveil.deid.detectors import LABELS, WEAKEST_SCORE, padded_side, search_sizes
+from egoveil.deid.detectors import LABELS, WEAKEST_SCORE, in_picture, padded_side, search_sizes
 from egoveil.deid.detectors.runtime import GpuError, need, open_session
 from egoveil.deid.picture import YUV_TO_BGR, Array, Picture
 from egoveil.errors import UsageError
@@ -97,10 +97,9 @@ class YoloDetector:
         found: list[list[Array]] = [[] for _ in pictures]
         for width, height in sizes[:1] if self._fixed_size else sizes:
             bgr = [cv2.transform(picture.yuv(width, height), YUV_TO_BGR) for picture in pictures]
-            scale = (first.width / width, first.height / height) * 2
             for own, rows in zip(found, self._predict(bgr), strict=True):
                 rows[:, 5] = [self._labels[int(number)] for number in rows[:, 5]]
-                own.append(rows * (*scale, 1, 1))
+                own.append(in_picture(rows, first, (width, height)))
         return [np.vstack(own) for own in found]
 
     def _predict(self, bgr: list[Array]) -> list[Array]:
