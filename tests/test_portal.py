@@ -22,7 +22,7 @@ from egoveil.portal.serve import serve
 from egoveil.portal.web import Portal, Section
 from egoveil.transforms.review.unmasked import read_views
 from tests.portal_tools import PASSWORD, client_for, serving
-from tests.review_tools import FRAMES, Clip
+from tests.review_tools import FRAMES, Clip, badge_at
 from tests.tools import egoveil
 
 EVERYONE = {"nobody", "partner", "elsewhere", "reviewer", "administrator"}
@@ -93,9 +93,12 @@ def site(clip):
         yield served
 
 
-def mute(frame, seen=0):
-    edit = {"kind": "mute", "start_frame": frame, "end_frame": frame + 1}
-    return {"request": uuid.uuid4().hex, "seen": seen, "edit": edit}
+def sent(**edit):
+    return {"request": uuid.uuid4().hex, "seen": 0, "edit": edit}
+
+
+def mute(frame):
+    return sent(kind="mute", start_frame=frame, end_frame=frame + 1)
 
 
 def rendered(client, api):
@@ -237,6 +240,29 @@ def test_a_claim_keeps_a_second_person_out_until_they_take_over(site):
     assert one.post(f"{site.api}/claim", json={}).status_code == 409
 
 
+def test_a_removal_is_offered_first_to_others_and_last_to_its_author(clip):
+    record, other = clip.record, str(uuid.uuid4())
+    recording = record.recording.model_copy(update={"video_uid": other})
+    clip.dataset.change_record(other, lambda _: record.model_copy(update={"recording": recording}))
+    clip.vote("one", tracks=[0])
+    with site_of(clip) as site:
+        offered = [site.client(x).get("/review/next").headers["location"] for x in ("one", "two")]
+    assert offered == [f"/review/{other}", f"/review/{clip.uid}"]
+
+
+def test_an_edit_reaches_a_box_that_has_been_followed_further_meanwhile(site, clip):
+    client = site.client("one")
+    for edit in (
+        sent(kind="draw", label="face", box=[50, *badge_at(50)]),
+        sent(kind="carry_on", number=1),
+        sent(kind="remove", additions=[1]),
+        sent(kind="trim", number=1, start_frame=20),
+    ):
+        answer = client.post(f"{site.api}/decisions", json=edit).raise_for_status().json()
+    shown = [(x["number"], x["start"], x["end"], x["votes"]) for x in answer["state"]["additions"]]
+    assert shown == [(2, 0, 246, ["one"]), (4, 20, 246, [])]
+
+
 def test_nobody_watches_faster_than_the_player_plays(site, clip):
     sha256 = clip.record.render.video_sha256
     done = {"active_s": 1, "video_sha256": sha256, "played": [[0, FRAMES]]}
@@ -288,7 +314,7 @@ def server(clip):
 
 
 def test_a_server_killed_mid_edit_loses_nothing(clip):
-    api, edits = ONE.format(video_uid=clip.uid), [mute(2 * n) for n in range(100)]
+    api, edits = ONE.format(video_uid=clip.uid), [mute(n) for n in range(FRAMES)]
     saved = 0
     with server(clip) as (process, client), suppress(httpx.TransportError):
         for edit in edits:
@@ -300,4 +326,4 @@ def test_a_server_killed_mid_edit_loses_nothing(clip):
     with server(clip) as (_, client):
         client.post(f"{api}/decisions", json=edits[saved]).raise_for_status()  # as the page does
         muted = rendered(client, api)["render"]["muted"]
-    assert [span["start_frame"] for span in muted] == [2 * n for n in range(saved + 1)]
+    assert [span["start_frame"] for span in muted] == list(range(saved + 1))

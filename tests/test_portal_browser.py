@@ -5,6 +5,7 @@ import re
 import pytest
 from playwright.sync_api import expect
 
+from egoveil.manifests.decisions import Draw
 from egoveil.portal.app import create_app
 from egoveil.transforms.revision import wanted_revision
 from tests.portal_tools import PASSWORD, serving
@@ -38,6 +39,7 @@ def open_review(clip, new_page):
                 expect(page.locator("#stage")).to_be_visible()
             return page
 
+        opened.url = url
         opened.accounts = app.state.portal.accounts
         yield opened
 
@@ -49,6 +51,10 @@ def press(page, *keys):
 
 def see(page, words):
     expect(page.get_by_text(words).filter(visible=True).first).to_be_visible()
+
+
+def pictured(page):
+    expect(page.locator("#cards[aria-busy=false] .card")).to_have_count(len(TRACKS))
 
 
 def at_frame(page, frame):
@@ -72,8 +78,13 @@ def test_from_signing_in_to_the_approved_pixels_and_their_audit(clip, open_revie
     one.get_by_label("Name").fill("one")
     one.get_by_label("Password").fill(PASSWORD)
     press(one, "Enter")
-    expect(one.locator("#cards[aria-busy=false] .card")).to_have_count(2)
-    press(one, "x", "x")
+    pictured(one)
+    for _ in range(2):  # a key that is held down rejects one card
+        one.keyboard.down("x")
+    one.keyboard.up("x")
+    expect(one.locator(".card.warn")).to_have_count(1)
+    assert clip.ledger.number == 1
+    press(one, "x")
     expect(one.locator(".card.warn")).to_have_count(2)
     press(one, "z")
     see(one, "Undone.")
@@ -83,6 +94,7 @@ def test_from_signing_in_to_the_approved_pixels_and_their_audit(clip, open_revie
 
     two = open_review("two")
     see(two, "one: not a face")
+    pictured(two)
     press(two, "x")
     see(two, "Mask removed")
     press(two, "3", *["Shift+ArrowRight"] * 4)
@@ -111,10 +123,13 @@ def test_from_signing_in_to_the_approved_pixels_and_their_audit(clip, open_revie
         see(one, f"Frame {number + 1} of 5")
         assert one.evaluate(READ_NUMBER) == clip.ledger.sample[number]
         press(one, key)
+    one.keyboard.type("a sign\n")
     see(one, "Sent back")
     one.goto("/review")
     see(one, "1 of 3 frames")
     assert clip.record.status == "needs_review"
+    two.reload()
+    see(two, "in an audit: a sign")
 
 
 def test_by_keys_alone_steps_are_exact_and_outlines_are_what_is_rendered(clip, open_review):
@@ -147,22 +162,89 @@ def test_by_keys_alone_steps_are_exact_and_outlines_are_what_is_rendered(clip, o
 
 def test_the_page_says_what_is_not_saved_and_keeps_it(clip, open_review):
     page = open_review("one")
-    see(page, "Doing nothing keeps a mask")
+    pictured(page)
     page.route("**/decisions", lambda route: route.abort())
     press(page, "x")
     see(page, "Not saved: The server does not answer.")
     assert clip.ledger.number == 0
     page.on("dialog", lambda dialog: dialog.accept())
-    page.reload()
+    press(page, "q")
+    see(page, "this browser still holds decisions")
+    page.get_by_text("Open it and send them").click()
     see(page, "1 decision is kept in this browser")
     page.unroute("**/decisions")
     expect(page.locator("#saving")).to_have_text("Saved")
     assert clip.ledger.waiting("first") == [0]
 
+    pictured(page)
     page.route("**/work", lambda route: route.abort())  # so that it does not hear of the other
+    see(page, "What you watch is not being saved")
     clip.vote("two", "keep", tracks=[0])
     press(page, "ArrowRight", "x")
     see(page, "Not saved: two changed this recording")
     press(page, "Tab", "Enter")
     expect(page.locator("#saving")).to_have_text("Saved")
     assert clip.ledger.waiting("first") == [1]
+
+    page.route("**/decisions", lambda x: x.fulfill(status=400, json={"error": "No."}), times=1)
+    press(page, "k", "ArrowLeft", "x")
+    expect(page.locator(".card.warn")).to_have_count(2)
+    see(page, "Not saved: No.")  # although a later decision was saved
+
+
+def test_sound_that_is_to_be_released_counts_only_when_it_is_played(clip, open_review):
+    clip.set_facts(audio=True)
+    clip.watch("one", 0, 240)
+    page = open_review("one")
+    press(page, "3", "v", *["Shift+ArrowRight"] * 8)
+    at_frame(page, 240)
+    press(page, "Space")
+    at_frame(page, FRAMES - 1)
+    press(page, "a")
+    see(page, "Only 88% of this render")
+    press(page, "u")
+    see(page, "All of it has been watched")
+
+
+def test_correcting_blanking_and_withholding_by_keys(clip, open_review):
+    clip.do("two", Draw(label="face", boxes=tuple((n, 80, 24, 104, 48) for n in range(250, 260))))
+    page = open_review("one")
+    press(page, "3", "e")
+    at_frame(page, 250)
+    press(page, "c", "ArrowRight", "Enter")
+    see(page, "Removal needs a second person")
+    press(page, "Escape", "End", "i", "ArrowLeft", "b")
+    page.keyboard.type("a letter\n")
+    see(page, "one: a letter")
+    press(page, "w", "Enter")
+    expect(page.locator("#stage")).to_have_text("Withheld")
+    press(page, "z")
+    see(page, "It stays hidden until a second person agrees")
+    revision = wanted_revision(clip.dataset, clip.record)
+    assert [(span.start_frame, span.end_frame) for span in revision.blanked] == [(268, 270)]
+    assert len(revision.boxes_in(range(250, 251))) == 2 and clip.record.review.withheld
+
+
+def test_the_first_administrator_invites_a_reviewer_and_that_is_recorded(open_review, new_page):
+    page = new_page(open_review.url)
+    page.goto(f"/welcome/{open_review.accounts.first_link()}")
+    page.get_by_label("Name").fill("boss")
+    page.get_by_label("Password").fill(PASSWORD)
+    press(page, "Enter")
+    page.get_by_role("link", name="People").click()
+    page.wait_for_url("**/people")
+    page.get_by_label("Name").fill("one")
+    page.get_by_role("textbox", name="Sites").fill("South")
+    press(page, "Enter")
+    expect(page.get_by_label("Link")).to_have_value(re.compile("/welcome/"))
+    assert open_review.accounts.invited(page.get_by_label("Link").input_value()[-43:]) == "one"
+    page.reload()
+    page.get_by_role("button", name="Change").click()
+    page.locator("#rights").get_by_role("textbox").fill("North, East")
+    press(page, "Enter")
+    expect(page.get_by_role("cell", name="East, North", exact=True)).to_be_visible()
+    assert [tuple(row)[1:] for row in open_review.accounts.changes(3)] == [
+        ("boss", "one", "Changed to reviewer, East, North"),
+        ("boss", "one", "Made a password link"),
+        ("boss", "one", "Added as reviewer, South"),
+    ]

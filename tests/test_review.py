@@ -105,7 +105,7 @@ def test_a_correction_adds_at_once_and_shrinks_only_with_a_second_person(clip):
     assert shows(pixels, 130, BOX) and not shows(pixels, 130, TRACKS[1])
     assert not shows(pixels, 100, BOX) and shows(pixels, 100, TRACKS[1])
     with pytest.raises(ConflictError, match="corrected or removed"):
-        clip.do("two", drawing.trimmed(old, first, range(90, 110)))
+        clip.do("two", drawing.trimmed(old, first, 90, 110))
 
 
 def test_a_blank_keeps_the_length_and_takes_sound_and_sensors_and_a_mute_only_sound(clip):
@@ -209,6 +209,10 @@ def test_an_audit_needs_a_second_person_and_a_leak_sends_the_recording_back(clip
     record = audit("two", frames[1], True)
     assert record.status == "needs_review" and record.review.sent_back
     assert (leak_rate([record]).frames, leak_rate([record]).leaks) == (2, 1)
+    elsewhere = Draw(label="face", boxes=((frames[1] + 1, *BOX),))
+    clip.do("one", elsewhere, Hide(kind="mute", start_frame=0, end_frame=FRAMES))
+    clip.vote("one", additions=[clip.ledger.in_force("leak")[0].number])
+    clip.watch("one")
     with pytest.raises(UsageError, match="found a leak"):
         clip.approve("one")
     clip.do("one", Draw(label="face", boxes=((frames[1], *BOX),)))
@@ -240,6 +244,12 @@ def test_pieces_of_one_object_share_a_card_that_pictures_each(clip):
     for card in found:
         assert len(card.tracks) <= PICTURES
         assert {box[0] // 10 for box in card.shown} == set(card.tracks)
+
+
+def test_no_card_offers_a_mask_that_it_cannot_picture(clip):
+    assert len(cards(clip.dataset, clip.record)) == 2
+    clip.set_facts(remove_s=((0, 0.9),))  # the masks go on for three more frames
+    assert not cards(clip.dataset, clip.record)
 
 
 def test_cards_are_cut_by_the_scan_and_what_the_wearer_removes_is_erased(dataset, monkeypatch):

@@ -123,6 +123,23 @@ def test_a_wrong_file_is_refused_with_its_cause(clip, tmp_path, tracks, words):
         read(clip, tmp_path, tracks)
 
 
+def test_a_file_that_adds_too_much_changes_nothing(clip, file, monkeypatch):
+    monkeypatch.setattr("egoveil.transforms.review.exchange.MOST_NEW_BOXES", 9)
+    edit(file, lambda root: root.append(ET.fromstring(NEW)))
+    with pytest.raises(UsageError, match="adds over 9 boxes"):
+        take(clip, file)
+    assert not clip.ledger.number
+
+
+@pytest.mark.parametrize(
+    "head", ['<?xml version="1.0" encoding="none"?>', '<!DOCTYPE a [<!ENTITY b "c">]>', "PK"]
+)
+def test_unknown_encodings_entities_and_broken_archives_are_refused(clip, file, head):
+    file.write_text(f"{head}<annotations/>")
+    with pytest.raises(UsageError, match="not CVAT's XML"):
+        take(clip, file)
+
+
 def test_another_recordings_export_is_refused(clip, file):
     file.write_text(file.read_text().replace(clip.uid, "0" * 36))
     with pytest.raises(UsageError, match="another recording"):

@@ -62,6 +62,7 @@ class Audit(Frozen):
     kind: Literal["clean", "leak"]
     frame: int
     segment_key: str  # of the pixels that were judged
+    note: Note = ""  # what shows
 
 
 Action = Draw | Hide | Withhold | Vote | Approve | Audit

@@ -10,7 +10,7 @@ import threading
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal, get_args
 
@@ -18,6 +18,7 @@ from argon2 import PasswordHasher
 from argon2.exceptions import VerificationError
 
 from egoveil.errors import EgoveilError, UsageError
+from egoveil.manifests import policy
 from egoveil.manifests.base import content_key
 from egoveil.manifests.dataset import Dataset
 from egoveil.manifests.facts import folded
@@ -44,7 +45,10 @@ CREATE TABLE IF NOT EXISTS sessions (
     token TEXT PRIMARY KEY, name TEXT NOT NULL, started_s REAL NOT NULL, seen_s REAL NOT NULL);
 CREATE TABLE IF NOT EXISTS links (token TEXT PRIMARY KEY, name TEXT NOT NULL, made_s REAL NOT NULL);
 CREATE TABLE IF NOT EXISTS attempts (name TEXT NOT NULL, address TEXT NOT NULL, at_s REAL NOT NULL);
+CREATE TABLE IF NOT EXISTS changes (
+    at TEXT NOT NULL, by TEXT NOT NULL, name TEXT NOT NULL, what TEXT NOT NULL);
 """
+COMMAND_LINE = "the command line"  # no account can have this name
 FIRST = ""  # in place of a name, in the link that creates the first administrator
 
 hasher = PasswordHasher()
@@ -71,6 +75,11 @@ class User:
         if self.sites is None:
             return True
         return site is not None and folded(site) in map(folded, self.sites)
+
+    @property
+    def rights(self) -> str:
+        sites = "all sites" if self.sites is None else ", ".join(self.sites)
+        return f"{self.role}, {sites}{'; disabled' if self.disabled else ''}"
 
 
 def digest(token: str) -> str:
@@ -101,7 +110,7 @@ def checked_user(name: str, role: Role, sites: Iterable[str] | None) -> User:
     if role == "partner" and not named:
         raise UsageError("A partner belongs to a site. Name at least one.")
     if named == ():
-        raise UsageError("Name the reviewer's sites (--site), or give them all (--all-sites).")
+        raise UsageError("A reviewer needs sites. Name at least one, or give them all sites.")
     return User(name, role, named)
 
 
@@ -109,6 +118,10 @@ def user_of(row: sqlite3.Row) -> User:
     sites = json.loads(row["sites"])
     sites = None if sites is None else tuple(sites)
     return User(row["name"], row["role"], sites, bool(row["disabled"]), bool(row["password"]))
+
+
+def note(database: sqlite3.Connection, by: str, name: str, what: str) -> None:
+    database.execute("INSERT INTO changes VALUES (?, ?, ?, ?)", (policy.now(), by, name, what))
 
 
 @dataclass(frozen=True)
@@ -134,31 +147,47 @@ class Accounts:
         raise UsageError(f"There is no account named '{name}'. `egoveil users list` shows them.")
 
     def add(
-        self, name: str, role: Role, sites: Iterable[str] | None, password: str | None = None
+        self,
+        name: str,
+        role: Role,
+        sites: Iterable[str] | None,
+        password: str | None = None,
+        by: str = COMMAND_LINE,
     ) -> User:
         user = checked_user(name, role, sites)
         hashed = None if password is None else hash_password(password)
         with self.transaction() as database:
-            self._insert(database, user, hashed)
+            self._insert(database, user, hashed, by)
         return self.user(user.name)
 
-    def change(self, wanted: User) -> User:
-        user = checked_user(wanted.name, wanted.role, wanted.sites)
+    def change(self, wanted: User, by: str = COMMAND_LINE) -> User:
+        user = replace(
+            checked_user(wanted.name, wanted.role, wanted.sites), disabled=wanted.disabled
+        )
         with self.transaction() as database:
             database.execute(
                 "UPDATE users SET role = ?, sites = ?, disabled = ? WHERE name = ?",
-                (user.role, json.dumps(user.sites), wanted.disabled, user.name),
+                (user.role, json.dumps(user.sites), user.disabled, user.name),
             )
-            if wanted.disabled:
+            note(database, by, user.name, f"Changed to {user.rights}")
+            if user.disabled:
                 self._shut_out(database, user.name)
         return self.user(user.name)
 
-    def invite(self, name: str) -> str:
+    def invite(self, name: str, by: str = COMMAND_LINE) -> str:
         """The token of a link that sets the password. The old password and sessions end now."""
         user = self.user(name)
         if user.disabled:
             raise UsageError(f"{user.name} is disabled. Enable the account first.")
+        with self.transaction() as database:
+            note(database, by, user.name, "Made a password link")
         return self._link(user.name)
+
+    def changes(self, count: int) -> list[sqlite3.Row]:
+        """The newest first. Whoever makes accounts could be two people, so it leaves a trace."""
+        with self.transaction() as database:
+            latest = "SELECT * FROM changes ORDER BY rowid DESC LIMIT ?"
+            return database.execute(latest, (count,)).fetchall()
 
     def first_link(self) -> str | None:
         """The token of a link that creates an administrator, unless there is one."""
@@ -185,7 +214,7 @@ class Accounts:
             if not database.execute("DELETE FROM links WHERE token = ?", (digest(token),)).rowcount:
                 raise spent
             if first:
-                self._insert(database, first, hashed)
+                self._insert(database, first, hashed, first.name)
             else:
                 database.execute("UPDATE users SET password = ? WHERE name = ?", (hashed, invited))
         return self.start_session(first.name if first else invited)
@@ -260,12 +289,13 @@ class Accounts:
             database.execute(f"DELETE FROM {table} WHERE name = ?", (name,))
 
     @staticmethod
-    def _insert(database: sqlite3.Connection, user: User, hashed: str | None) -> None:
+    def _insert(database: sqlite3.Connection, user: User, hashed: str | None, by: str) -> None:
         try:
             row = user.name, user.role, json.dumps(user.sites), hashed
             database.execute("INSERT INTO users VALUES (?, ?, ?, ?, 0)", row)
         except sqlite3.IntegrityError:
             raise UsageError(f"The name {user.name} is taken. Choose another.") from None
+        note(database, by, user.name, f"Added as {user.rights}")
 
 
 def open_accounts(dataset: Dataset) -> Accounts:

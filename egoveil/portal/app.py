@@ -3,7 +3,6 @@
 import logging
 from collections.abc import AsyncIterator, Sequence
 from contextlib import ExitStack, asynccontextmanager
-from http import HTTPStatus
 from urllib.parse import urlencode
 
 from fastapi import FastAPI, Request, Response
@@ -32,6 +31,7 @@ STATUS_CODES: dict[type[Exception], int] = {
     EgoveilError: 400,
     OSError: 503,
 }
+TITLES = {403: "Not open to you", 404: "Not found", 410: "No longer there"}
 
 log = logging.getLogger(__name__)
 
@@ -109,4 +109,5 @@ def refuse(request: Request, error: Exception) -> Response:
     if status == 401:
         wanted = request.url.path + (f"?{request.url.query}" if request.url.query else "")
         return RedirectResponse(f"/sign-in?{urlencode({'next': wanted})}", 303)
-    return page(request, "error.html", status, title=HTTPStatus(status).phrase, words=words)
+    title = TITLES.get(status, "Something went wrong" if status >= 500 else "That cannot be done")
+    return page(request, "error.html", status, title=title, words=words)

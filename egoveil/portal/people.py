@@ -11,42 +11,55 @@ from egoveil.manifests.policy import read_policy, set_policy
 from egoveil.portal.accounts import Role
 from egoveil.portal.web import Administrator, Link, Section, ThePortal, page
 
+LISTED_CHANGES = 500
+
 router = APIRouter()
 section = Section(router, links=(Link("People", "/people", ("administrator",)),))
 
 
-class Person(BaseModel):
-    name: str
-    role: Role
+class Rights(BaseModel):
+    role: Role = "reviewer"
     sites: str = ""  # parted by commas
     all_sites: bool = False
 
     @property
-    def site_list(self) -> list[str] | None:
-        return None if self.all_sites or self.role == "administrator" else self.sites.split(",")
+    def site_list(self) -> tuple[str, ...] | None:
+        every = self.all_sites or self.role == "administrator"
+        return None if every else tuple(self.sites.split(","))
 
 
-class Change(BaseModel):
-    action: Literal["link", "disable", "enable"]
+class Person(Rights):
+    name: str
+
+
+class Change(Rights):
+    action: Literal["link", "disable", "enable", "rights"]
 
 
 class Rule(BaseModel):
     one_reviewer: bool
 
 
-def link_for(portal: ThePortal, name: str) -> dict[str, str]:
-    return {"name": name, "path": f"/welcome/{portal.accounts.invite(name)}"}
+def link_for(portal: ThePortal, name: str, by: str) -> dict[str, str]:
+    return {"name": name, "path": f"/welcome/{portal.accounts.invite(name, by)}"}
 
 
 @router.get("/people")
 def people(request: Request, portal: ThePortal, _: Administrator) -> Response:
-    users, policy = portal.accounts.users(), read_policy(portal.dataset)
-    return page(request, "people.html", users=users, policy=policy)
+    return page(
+        request,
+        "people.html",
+        users=portal.accounts.users(),
+        changes=portal.accounts.changes(LISTED_CHANGES),
+        sites=sorted({record.facts.site or "" for record in portal.index.records()} - {""}),
+        policy=read_policy(portal.dataset),
+    )
 
 
 @router.post("/api/people")
-def add(portal: ThePortal, _: Administrator, person: Person) -> dict[str, str]:
-    return link_for(portal, portal.accounts.add(person.name, person.role, person.site_list).name)
+def add(portal: ThePortal, me: Administrator, person: Person) -> dict[str, str]:
+    user = portal.accounts.add(person.name, person.role, person.site_list, by=me.name)
+    return link_for(portal, user.name, me.name)
 
 
 @router.post("/api/people/{name}")
@@ -57,8 +70,12 @@ def change(portal: ThePortal, me: Administrator, name: str, asked: Change) -> di
             "That would sign you out. Ask another administrator, or use `egoveil users`."
         )
     if asked.action == "link":
-        return link_for(portal, user.name)
-    portal.accounts.change(replace(user, disabled=asked.action == "disable"))
+        return link_for(portal, user.name, me.name)
+    if asked.action == "rights":
+        user = replace(user, role=asked.role, sites=asked.site_list)
+    else:
+        user = replace(user, disabled=asked.action == "disable")
+    portal.accounts.change(user, me.name)
     return None
 
 

@@ -53,6 +53,10 @@ def serve(
             say(f"Create the administrator with this one-time link: {address}/welcome/{token}")
         # No access log: addresses hold one-time tokens.
         config = uvicorn.Config(
-            app, log_level="warning", server_header=False, timeout_graceful_shutdown=3
+            app,
+            log_level="warning",
+            server_header=False,
+            proxy_headers=public_url is not None,  # or a guesser could name any address
+            timeout_graceful_shutdown=3,
         )
         uvicorn.Server(config).run([listener])

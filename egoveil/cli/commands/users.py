@@ -43,9 +43,7 @@ def site_list(sites: list[str] | None, all_sites: bool) -> tuple[str, ...] | Non
 
 
 def described(user: "User") -> str:
-    sites = "all sites" if user.sites is None else ", ".join(user.sites)
-    note = "; disabled" if user.disabled else "" if user.has_password else "; no password yet"
-    return f"{user.name}: {user.role}, {sites}{note}"
+    return f"{user.name}: {user.rights}{'' if user.has_password else '; no password yet'}"
 
 
 def say_link(accounts: "Accounts", name: str) -> None:

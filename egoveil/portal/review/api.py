@@ -7,7 +7,7 @@ from pydantic import BaseModel, Field
 from pydantic_core import to_json
 
 from egoveil.manifests.dataset import Dataset
-from egoveil.manifests.decisions import Action, Box, Hide, Label, Vote, Withhold
+from egoveil.manifests.decisions import Action, Box, Hide, Label, Note, Vote, Withhold
 from egoveil.manifests.ledger import Ledger, read_ledger
 from egoveil.manifests.records import Record
 from egoveil.portal.review.desk import TheDesk, TheRecord
@@ -20,6 +20,7 @@ from egoveil.transforms.review.decide import (
     Plan,
     Sender,
     approving,
+    as_grown,
     auditing,
     decide,
     drawing,
@@ -59,8 +60,8 @@ class CarryOn(Message):
 class Trim(Message):
     kind: Literal["trim"]
     number: int
-    start_frame: int
-    end_frame: int
+    start_frame: int | None = None
+    end_frame: int | None = None
 
 
 class Approve(Message):
@@ -72,6 +73,7 @@ class Verdict(Message):
     kind: Literal["clean", "leak"]
     video_sha256: str
     frame: int
+    note: Note = ""
 
 
 Edit = Vote | Hide | Withhold | NewBox | CarryOn | Trim | Approve | Verdict
@@ -108,20 +110,26 @@ def plan_for(dataset: Dataset, name: str, edit: Edit) -> Plan:
     if isinstance(edit, Approve):
         return approving(dataset, name, edit.video_sha256)
     if isinstance(edit, Verdict):
-        return auditing(name, edit.video_sha256, edit.frame, edit.kind == "leak")
+        return auditing(name, edit.video_sha256, edit.frame, edit.kind == "leak", edit.note)
 
     def plan(record: Record, ledger: Ledger) -> list[Action]:
         if isinstance(edit, NewBox):
             new = boxes.draw(dataset, record.recording, edit.label, edit.box)
             if edit.corrects is None:
                 return [new]
-            return [boxes.corrected(drawing(ledger, edit.corrects), edit.corrects, new)]
+            number = as_grown(ledger, edit.corrects)
+            return [boxes.corrected(drawing(ledger, number), number, new)]
         if isinstance(edit, CarryOn):
             old = drawing(ledger, edit.number)
             return [boxes.carried_on(dataset, record.recording, old, edit.number)]
         if isinstance(edit, Trim):
-            frames = range(edit.start_frame, edit.end_frame)
-            return [boxes.trimmed(drawing(ledger, edit.number), edit.number, frames)]
+            number = as_grown(ledger, edit.number)
+            return [
+                boxes.trimmed(drawing(ledger, number), number, edit.start_frame, edit.end_frame)
+            ]
+        if isinstance(edit, Vote) and edit.kind != "keep":
+            additions = tuple(as_grown(ledger, number) for number in edit.additions)
+            return [edit.model_copy(update={"additions": additions})]
         return [edit]
 
     return plan

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
+from egoveil.errors import explain
 from egoveil.manifests.dataset import Dataset
 from egoveil.portal.index import Index
 
@@ -70,7 +71,10 @@ class Jobs:
             wanted_at = self._wanted_at[video_uid]
             if video_uid in self._editing or time.monotonic() - wanted_at < SETTLE_S:
                 continue
-            failure = self._run(video_uid)
+            try:
+                failure = self._run(video_uid)
+            except OSError as error:  # no process could be started
+                failure = explain(error)
             self.write_manifests()
             with self._lock:
                 if self._wanted_at[video_uid] == wanted_at:

@@ -46,15 +46,28 @@ def minutes_per_hour(approved: Sequence[Record]) -> float | None:
     return 60 * active_s / seconds(approved) if active_s else None
 
 
-def shares_done(records: Sequence[Record]) -> dict[str, float]:
+def site_of(record: Record) -> str:
+    return folded(record.facts.site or NO_SITE)
+
+
+def shares_done(staged: Sequence[tuple[str, Record]]) -> dict[str, float]:
     """For each site, the share of its time that is approved or withheld."""
-    by_site = defaultdict(list)
-    for record in records:
-        by_site[folded(record.facts.site or NO_SITE)].append(record)
+    every, done = defaultdict(list), defaultdict(list)
+    for own, record in staged:
+        every[site := site_of(record)].append(record)
+        if own in DONE:
+            done[site].append(record)
     return {
-        own[0].facts.site or NO_SITE: seconds([x for x in own if stage(x) in DONE]) / seconds(own)
-        for _, own in sorted(by_site.items())
+        records[0].facts.site or NO_SITE: seconds(done[site]) / seconds(records)
+        for site, records in sorted(every.items())
     }
+
+
+def in_order(records: Sequence[Record]) -> list[tuple[str, Record]]:
+    """Each with its stage, the most pressing first."""
+    order = list(STAGES)
+    staged = [(stage(record), record) for record in records]
+    return sorted(staged, key=lambda row: (order.index(row[0]), row[1].recording.source))
 
 
 @router.get("/review")
@@ -68,19 +81,17 @@ def queue(
     search: str = "",
     start: Annotated[int, Query(ge=0)] = 0,
 ) -> Response:
-    records = visible(portal, user)
-    sites = shares_done(records)
+    staged = in_order(visible(portal, user))
+    sites = shares_done(staged)
     if site:
-        records = [x for x in records if folded(x.facts.site or NO_SITE) == folded(site)]
-    staged = [(stage(record), record) for record in records]
+        staged = [row for row in staged if site_of(row[1]) == folded(site)]
     approved = [record for own, record in staged if own == "approved"]
-    words, order = search.strip().casefold(), list(STAGES)
+    words = search.strip().casefold()
     listed = [
         (own, x)
         for own, x in staged
         if state in ("", own) and words in f"{x.recording.source} {x.video_uid}".casefold()
     ]
-    listed.sort(key=lambda row: (order.index(row[0]), row[1].recording.source))
     asked = {"site": site, "state": state, "search": search}
     return page(
         request,
@@ -96,7 +107,7 @@ def queue(
         total_s=seconds([x for own, x in staged if own != "withheld"]),
         approved_s=seconds(approved),
         minutes=minutes_per_hour(approved),
-        rate=leak_rate(records),
+        rate=leak_rate(record for _, record in staged),
         rows=[(s, x, title(x), desk.claims.holder(x.video_uid)) for s, x in listed[start:][:ROWS]],
         start=start,
         step=ROWS,
@@ -107,22 +118,21 @@ def queue(
 @router.get("/review/next")
 def next_recording(portal: ThePortal, desk: TheDesk, user: Reviewer, site: str = "") -> Response:
     """The most pressing recording that nobody else has open."""
-    order = list(STAGES)
     free = [
-        (order.index(own), record.recording.source, record.video_uid)
-        for record in visible(portal, user)
-        if (own := stage(record)) not in DONE
+        (own, record)
+        for own, record in in_order(visible(portal, user))
+        if own not in DONE
         and desk.claims.holder(record.video_uid) in (None, user.name)
-        and folded(site) in ("", folded(record.facts.site or NO_SITE))
-        and (own != "second" or may_agree(portal, record, user))
+        and folded(site) in ("", site_of(record))
     ]
-    return RedirectResponse(f"/review/{min(free)[2]}" if free else "/review", 303)
+    # What a removal unmasks must be watched again, so one's own are best left to the second person.
+    ready = (x for own, x in free if own != "second" or may_agree(portal, x, user))
+    record = next(ready, free[0][1] if free else None)
+    return RedirectResponse(f"/review/{record.video_uid}" if record else "/review", 303)
 
 
 def may_agree(portal: Portal, record: Record, user: User) -> bool:
-    """Whether somebody else's removal waits, or the user's own review is unfinished."""
-    if record.review.watched_share < 1:
-        return True
+    """Whether somebody else's removal waits."""
     ledger = read_ledger(portal.dataset, record)
     return any(user.name not in ledger.votes[x] for x in ledger.votes.keys() - ledger.removed)
 
@@ -134,6 +144,7 @@ def player_facts(record: Record, user: User) -> dict[str, object]:
         "frames": record.recording.num_frames,
         "width": record.recording.width,
         "height": record.recording.height,
+        "consented": record.facts.consent in ("masked", "faces"),
         "listen": bool(record.facts.audio and record.render and record.render.audio_key),
         "segmentFrames": SEGMENT_FRAMES,
         "firstDrawnTrack": FIRST_DRAWN_TRACK,
@@ -169,7 +180,7 @@ def in_words(decision: Decision) -> str:
     if action.kind == "approve":
         watchers = ", ".join(action.approval.watched_by)
         return f"Approved video {action.approval.video_sha256[:12]}, watched by {watchers}"
-    return f"Audited frame {action.frame}: {action.kind}"
+    return f"Audited frame {action.frame}: {action.kind}. {action.note}"
 
 
 @router.get("/review/{video_uid}/history")

@@ -51,7 +51,7 @@ def addition(decision: Decision, ledger: Ledger, num_frames: int) -> dict[str, A
         "corrected": decision.number in ledger.corrected,
         "start": 0,
         "end": num_frames,
-    } | action.model_dump(include={"kind", "label", "note", "keyframes", "loose_ends"})
+    } | action.model_dump(include={"kind", "label", "note", "keyframes", "loose_ends", "replaces"})
     if isinstance(action, Draw):
         described |= {"start": action.boxes[0][0], "end": action.boxes[-1][0] + 1}
     elif isinstance(action, Hide):
@@ -64,7 +64,7 @@ def addition(decision: Decision, ledger: Ledger, num_frames: int) -> dict[str, A
 def state_of(dataset: Dataset, desk: Desk, record: Record) -> dict[str, Any]:
     ledger, progress = read_ledger(dataset, record), read_progress(dataset, record)
     uid, key = record.video_uid, record.scan.key
-    leaks = {leak.number for leak in open_leaks(record, ledger)}
+    leaks = {leak.number for leak in open_leaks(ledger)}
     shown = [
         addition(decision, ledger, record.recording.num_frames)
         for number, decision in ledger.additions.items()

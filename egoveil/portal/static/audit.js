@@ -1,8 +1,8 @@
 // An audit: the approved video itself, stopped at each frame of the sample.
 
 import { api } from "./portal.js";
-import { load, player, seek } from "./player.js";
-import { $, base, clock, decide, facts, onKey, refresh, send, state, takeActiveSeconds } from "./recording.js";
+import { ZOOM_KEYS, load, player, seek, zoomBy } from "./player.js";
+import { $, ask, base, clock, decide, facts, onKey, refresh, send, state, takeActiveSeconds } from "./recording.js";
 
 let index = facts.left.length ? facts.sample.indexOf(facts.left[0]) : facts.sample.length;
 const isShown = () => player.wanted === null && player.frame === facts.sample[index];
@@ -20,6 +20,7 @@ async function finish(title, words) {
 
 function show() {
   if (index === facts.sample.length) return finish("Audit done", `No leak in ${facts.sample.length} frames.`);
+  zoomBy(0);
   seek(facts.sample[index]);
   label();
 }
@@ -32,8 +33,10 @@ function label() {
 let saving = false;
 async function judge(kind) {
   if (saving || !isShown()) return;
+  const note = kind === "leak" ? await ask("A leak in this frame?", "The approval becomes void.", "Send it back", "What shows, and where?") : "";
+  if (note === null) return;
   saving = true;
-  const saved = await decide({ kind, frame: player.frame, video_sha256: player.sha256 });
+  const saved = await decide({ kind, note, frame: player.frame, video_sha256: player.sha256 });
   saving = false;
   if (saved === null) return;
   if (kind === "leak") return finish("Sent back", "Its approval is void, and the reviewers are shown this frame.");
@@ -42,6 +45,7 @@ async function judge(kind) {
 }
 
 const KEYS = {
+  ...ZOOM_KEYS,
   " ": () => judge("clean"),
   l: () => judge("leak"),
   ArrowLeft: () => index && !saving && ((index -= 1), show()),

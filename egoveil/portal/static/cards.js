@@ -9,15 +9,22 @@ const GRID = 20;
 const CARD = { width: 320, height: 160 };
 let cards = [];
 let chosen = 0;
-let shown = { first: -1, views: [] };
+let shown = { first: -1, views: [], pictured: false };
 const sheets = new Map();
 
 export const chosenCard = () => cards[chosen];
+export const isPictured = () => shown.pictured;
 export const cardsLeft = () => Math.max(cards.length - Math.max(state.cards_seen, seen.cards), 0);
 export const asksMe = () => cards.filter(isAsked).length;
 
+const removedIn = new WeakMap();
+function isRemoved(track) {
+  if (!removedIn.has(state)) removedIn.set(state, new Set(state.removed_tracks));
+  return removedIn.get(state).has(track);
+}
+
 // An import can vote on one piece of a card alone.
-const waitingOf = (card) => card.tracks.filter((track) => state.votes[track] && !state.removed_tracks.includes(track));
+const waitingOf = (card) => card.tracks.filter((track) => state.votes[track] && !isRemoved(track));
 export const askedOf = (card) => waitingOf(card).filter((track) => !state.votes[track].includes(facts.me));
 const isAsked = (card) => askedOf(card).length > 0;
 
@@ -48,13 +55,14 @@ function build(first) {
     return element("div", { role: "option", onclick }, element("canvas", CARD), element("span"),
       element("footer", {}, what, element("span", { className: "muted" }, when)));
   });
-  shown = { first, views };
+  const grid = (shown = { first, views, pictured: false });
   const none = element("p", { className: "empty" }, "The model masked nothing here. Go on to the likely misses.");
   $("cards").replaceChildren(...(views.length ? views : [none]));
-  $("cards").ariaBusy = "true";
+  $("cards").ariaBusy = String(views.length > 0);
   sheet(first)?.then((image) => {
     views.forEach((view, i) => view.firstChild.getContext("2d").drawImage(image, 0, -i * CARD.height));
-    $("cards").ariaBusy = "false";
+    grid.pictured = true;
+    $("cards").ariaBusy = String(!shown.pictured);
     sheet(first + GRID)?.catch(() => sheets.delete(first + GRID));
   }, () => {
     sheets.delete(first);
@@ -63,7 +71,7 @@ function build(first) {
 }
 
 function standing(card) {
-  const removed = card.tracks.filter((track) => state.removed_tracks.includes(track));
+  const removed = card.tracks.filter(isRemoved);
   if (unsaved().some((edit) => edit.tracks?.some((track) => card.tracks.includes(track)))) return ["info", "Not saved yet"];
   if (isAsked(card)) return ["warn", `${state.votes[askedOf(card)[0]][0]}: not a ${card.label}`];
   if (waitingOf(card).length) return ["warn", "Needs a second person"];

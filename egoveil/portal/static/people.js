@@ -9,3 +9,18 @@ document.addEventListener("done", (event) => {
   dialog.querySelector("input").select();
 });
 dialog.addEventListener("close", () => location.reload());
+
+const rights = document.getElementById("rights");
+document.addEventListener("click", (event) => {
+  if (!event.target.dataset.person) return;
+  const [name, role, sites] = JSON.parse(event.target.dataset.person);
+  const form = rights.querySelector("form");
+  form.dataset.api = `/api/people/${name}`;
+  form.querySelector("h2").textContent = `What ${name} may do`;
+  form.querySelector(".problem").hidden = true;
+  form.elements.role.value = role;
+  form.elements.sites.value = sites?.join(", ") ?? "";
+  form.elements.all_sites.checked = !sites;
+  rights.showModal();
+});
+rights.querySelector("[type=button]").addEventListener("click", () => rights.close());

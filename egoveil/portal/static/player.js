@@ -3,7 +3,9 @@
 import { $, FPS, base, facts } from "./recording.js";
 
 // A slow machine drops frames at 8x. A longer gap than this has not been watched.
-const LONGEST_GAP = FPS;
+const LONGEST_GAP = FPS / 2;
+export const FASTEST_HEARD = 2;
+const LARGEST_ZOOM = 8;
 
 export const video = $("screen").querySelector("video");
 export const canvas = $("screen").querySelector("canvas");
@@ -18,8 +20,11 @@ export const player = {
   onFrame: () => {},
   onPlayed: () => {}, // with the first frame and one past the last
   onStop: () => {},
+  onTooSlow: () => {}, // it keeps leaving gaps
 };
 let previous = null;
+let zoom = 1;
+let recentGaps = 0;
 
 function presented(_, { mediaTime }) {
   const frame = Math.min(Math.round(mediaTime * FPS), facts.frames - 1);
@@ -38,8 +43,13 @@ video.requestVideoFrameCallback(presented);
 
 function reached(frame) {
   const follows = previous !== null && frame > previous && frame - previous <= LONGEST_GAP;
-  if (!document.hidden && video.offsetParent) player.onPlayed(follows ? previous : frame, frame + 1);
+  const heard = !facts.listen || (!video.muted && video.playbackRate <= FASTEST_HEARD);
+  if (!document.hidden && video.offsetParent && heard && zoom === 1) player.onPlayed(follows ? previous : frame, frame + 1);
+  if (!video.paused && previous !== null) recentGaps = follows ? 0.98 * recentGaps : recentGaps + (frame > previous);
   previous = frame;
+  if (recentGaps < 2.5) return;
+  recentGaps = 0;
+  player.onTooSlow();
 }
 
 function stopped() {
@@ -69,6 +79,7 @@ export function seek(frame) {
 
 export function play(stopAt = null) {
   if (position() === facts.frames - 1 && stopAt === null) seek(0);
+  zoomBy(0);
   player.stopAt = stopAt;
   if (player.wanted === null) reached(player.frame);
   video.play().catch(() => {}); // a pause may overtake it
@@ -105,3 +116,28 @@ export function locate(event) {
     y: event && along(event.clientY - box.y - box.height / 2, facts.height),
   };
 }
+
+/** Magnify a still picture. Playing shows all of it again. */
+export function zoomBy(factor) {
+  zoom = Math.max(1, Math.min(zoom * factor, LARGEST_ZOOM));
+  if (zoom > 1) pause();
+  $("screen").style.setProperty("--zoom", zoom);
+}
+export const ZOOM_KEYS = { "+": () => zoomBy(2), "=": () => zoomBy(2), "-": () => zoomBy(0.5) };
+
+/** The point of the picture that stays in place when it is magnified. */
+export function zoomAbout(x, y) {
+  const scale = locate().scale * zoom;
+  const along = (at, size) => `calc(50% + ${(at - size / 2) / scale}px)`;
+  $("screen").style.setProperty("--about", `${along(x, facts.width)} ${along(y, facts.height)}`);
+}
+
+$("screen").addEventListener("wheel", (event) => {
+  event.preventDefault();
+  zoomBy(2 ** (-event.deltaY / 200));
+  player.onFrame();
+});
+$("screen").addEventListener("pointermove", (event) => {
+  const { x, y } = $("screen").getBoundingClientRect();
+  if (!event.buttons) $("screen").style.setProperty("--about", `${event.clientX - x}px ${event.clientY - y}px`);
+});

@@ -35,6 +35,9 @@ export function alarm(...content) {
   bar.hidden = !content.length;
 }
 
+/** Where the browser keeps this person's unsaved decisions of a page. */
+export const outboxKey = (path) => `outbox ${document.querySelector(".who").dataset.name} ${path}`;
+
 function destination(then) {
   if (then !== "next") return then;
   const next = new URL(new URLSearchParams(location.search).get("next") ?? "/", location.origin);

@@ -1,7 +1,7 @@
 // The open recording: its state on the server, and the decisions on their way there.
 // A decision stays in the outbox, and in the browser's storage, until the server has it.
 
-import { alarm, api, element } from "./portal.js";
+import { alarm, api, element, outboxKey } from "./portal.js";
 
 export const $ = (id) => document.getElementById(id);
 export const facts = JSON.parse($("recording").dataset.facts);
@@ -10,11 +10,12 @@ export const FPS = 30;
 
 const RETRY_MS = 2000;
 const SLOW_MS = 4000;
-const storageKey = `outbox ${facts.me} ${location.pathname}`;
+const storageKey = outboxKey(location.pathname);
 const outbox = JSON.parse(localStorage.getItem(storageKey) ?? "[]");
 const waiters = new Map();
 const listeners = [];
 let sending = false;
+let refusals = [];
 
 export let state = null;
 export const onChange = (listener) => listeners.push(listener);
@@ -59,13 +60,34 @@ function choice(words, yes, no) {
   });
 }
 
+/** A refusal stays in the bar until it is closed, however many decisions are saved after it. */
+function calm() {
+  if (!refusals.length) return alarm();
+  alarm(`Not saved: ${refusals.join(" ")}`, button("Close", () => ((refusals = []), alarm())));
+}
+
+/** Resolves with the note, or with null if the person cancels. */
+export function ask(title, words, yes, noteLabel) {
+  const dialog = $("question");
+  dialog.querySelector("h2").textContent = title;
+  dialog.querySelector("p").textContent = words;
+  dialog.querySelector("button").textContent = yes;
+  dialog.querySelector("label").hidden = !noteLabel;
+  dialog.querySelector("label span").textContent = `${noteLabel} This note stays private.`;
+  dialog.querySelector("input").value = dialog.returnValue = "";
+  dialog.showModal();
+  return new Promise((resolve) => {
+    dialog.onclose = () => resolve(dialog.returnValue ? dialog.querySelector("input").value : null);
+  });
+}
+
 /** Whether to send the decision again. */
 async function recover(error) {
   const waiting = `${outbox.length} decision${outbox.length > 1 ? "s are" : " is"} kept in this browser`;
   if (error.status === 409) {
     await refresh().catch(() => {});
     const words = `Not saved: ${error.message} The page now shows the latest.`;
-    if (!(await choice(words, "Apply mine as well", "Drop mine"))) return alarm();
+    if (!(await choice(words, "Apply mine as well", "Drop mine"))) return calm();
     await api("POST", `${base}/claim`, { take_over: true }).catch(() => {});
     for (const one of outbox) one.seen = state.number;
     return true;
@@ -75,7 +97,8 @@ async function recover(error) {
     return new Promise(() => {});
   }
   if (error.status && error.status < 500) {
-    return alarm(`Not saved: ${error.message}`, button("Close", () => alarm()));
+    if (!refusals.includes(error.message)) refusals.push(error.message);
+    return calm();
   }
   alarm(`Not saved: ${error.message} ${waiting}, and will be sent again.`);
   return new Promise((resolve) => setTimeout(resolve, RETRY_MS, true));
@@ -92,7 +115,7 @@ export async function send() {
     const slow = follows ? 0 : setTimeout(alarm, SLOW_MS, "Not saved yet: the server is slow to answer.");
     try {
       answer = await api("POST", `${base}/decisions`, sent).finally(() => clearTimeout(slow));
-      alarm();
+      calm();
       $("saving").textContent = "Saved";
     } catch (error) {
       $("saving").textContent = "Not saved";
@@ -115,7 +138,11 @@ export function onKey(press) {
     const typing = event.target.closest("input, select, dialog");
     const pressing = event.target.closest("button, a") && [" ", "Enter"].includes(event.key);
     const key = event.key.length === 1 ? event.key.toLowerCase() : event.key;
-    if (typing || pressing || ((event.ctrlKey || event.metaKey) && key !== "z")) return;
+    // Windows reports AltGr, which many layouts need for [ and ], as Ctrl and Alt.
+    const browsers = ((event.ctrlKey && !event.altKey) || event.metaKey) && key !== "z";
+    if (typing || pressing || browsers) return;
+    // A key that is held down must not decide about things that nobody has looked at.
+    if (event.repeat && !key.startsWith("Arrow")) return;
     if (state && press(key, event)) event.preventDefault();
   });
   document.addEventListener("click", (event) => {
@@ -127,18 +154,24 @@ export function onKey(press) {
 
 // Time counts while the page is in view and somebody has used it lately, or the video plays.
 const IDLE_MS = 30000;
+const LONGEST_TICK_MS = 2000; // a longer one is a machine that slept
 let usedAt = performance.now();
 let activeS = 0;
 for (const kind of ["keydown", "pointerdown", "pointermove"]) {
   addEventListener(kind, () => (usedAt = performance.now()));
 }
+let countedAt = performance.now();
 setInterval(() => {
-  if (!document.querySelector("video").paused) usedAt = performance.now();
-  if (!document.hidden && performance.now() - usedAt < IDLE_MS) activeS += 0.25;
+  const now = performance.now();
+  if (!document.querySelector("video").paused) usedAt = now;
+  if (!document.hidden && now - usedAt < IDLE_MS) activeS += Math.min(now - countedAt, LONGEST_TICK_MS) / 1000;
+  countedAt = now;
 }, 250);
 
 export function takeActiveSeconds() {
   const taken = Math.min(activeS, 120);
-  activeS = 0;
+  activeS -= taken;
   return taken;
 }
+
+export const putBackActiveSeconds = (taken) => (activeS += taken);

@@ -5,14 +5,14 @@ import * as cards from "./cards.js";
 import * as edits from "./edits.js";
 import { hint } from "./edits.js";
 import { overlay, paint, toggleSource } from "./overlay.js";
-import { load, pause, play, player, position, seek, video } from "./player.js";
-import { $, FPS, base, button, clock, decide, facts, onChange, onKey, refresh, send, state } from "./recording.js";
+import { FASTEST_HEARD, ZOOM_KEYS, load, pause, play, player, position, seek, video } from "./player.js";
+import { $, FPS, ask, base, button, clock, decide, facts, onChange, onKey, refresh, send, state } from "./recording.js";
 import { loadDensity, paintTimeline, timeline } from "./timeline.js";
-import { forgetChanged, keepTelling, seen, tell, unwatched, watched } from "./work.js";
+import { forgetChanged, keepTelling, seen, tell, untold, unwatched, watched } from "./work.js";
 
 const SPEEDS = [1, 2, 4, 8];
 const LISTED_MISSES = 60;
-const speeds = { misses: 1, watch: facts.listen ? 2 : 8 };
+const speeds = { misses: 1, watch: facts.listen ? FASTEST_HEARD : 8 };
 let step = "cards";
 let miss = -1;
 let touring = false; // one span plays after another
@@ -21,15 +21,21 @@ const isSeen = (one) => seen.misses.has(one.start) || state.misses_seen.includes
 const waiting = () => state.additions.filter((one) => one.votes.length && !one.removed).length +
   Object.keys(state.votes).length - state.removed_tracks.length;
 
+const HINTS = {
+  misses: () => "Space plays the doubtful spans one after another.",
+  watch: () => waiting() ? "What a second person unmasks must be watched again. U plays what is unwatched." : "U plays whatever has not been watched.",
+};
+
 function go(next) {
   step = next;
   stop();
   edits.cancel();
+  edits.choose(null);
   $("cards-view").hidden = step !== "cards";
   $("video-view").hidden = step === "cards";
   $("misses-panel").hidden = step !== "misses";
   setSpeed(speeds[step] ?? 1);
-  hint({ misses: "Space plays the doubtful spans one after another.", watch: "U plays whatever has not been watched." }[step]);
+  hint(HINTS[step]?.());
   show();
 }
 
@@ -56,6 +62,10 @@ function playUnwatched() {
   const gap = unwatched(position());
   if (!gap) return stop(), tell(), hint("All of it has been watched. Approve with A.");
   touring = true;
+  if (facts.listen) {
+    video.muted = false;
+    setSpeed(Math.min(video.playbackRate, FASTEST_HEARD));
+  }
   if (position() !== gap[0] - 1) seek(gap[0]);
   if (gap[0] < facts.frames - 1) play(gap[1] - 1);
 }
@@ -67,6 +77,12 @@ player.onStop = (asked) => {
     if (touring) playMiss(miss + 1, true);
   } else if (touring || !unwatched(0)) playUnwatched();
   show();
+};
+
+player.onTooSlow = () => {
+  if (video.playbackRate === 1) return;
+  hint(`This machine skips too much at ${video.playbackRate}×, so it now plays slower.`);
+  setSpeed(video.playbackRate / 2);
 };
 
 function playOrPause() {
@@ -101,13 +117,18 @@ function showFrame() {
 function notice() {
   const post = (path, body) => () => api("POST", `${base}/${path}`, body).then(refresh);
   if (state.holder && state.holder !== facts.me) {
-    return [`${state.holder} has this recording open, so your work would be done twice.`, button("Take it over", post("claim", { take_over: true }))];
+    return [`${state.holder} has this recording open, so what you watch is not counted.`, button("Take it over", post("claim", { take_over: true }))];
+  }
+  if (untold) {
+    const signedOut = [401, 403].includes(untold.status);
+    return [`What you watch is not being saved. ${untold.message}`, ...(signedOut ? [button("Reload", () => location.reload())] : [])];
   }
   if (state.render_failure) return [`The video could not be rendered: ${state.render_failure} Your decisions are saved.`, button("Try again", post("render"))];
-  if (video.error && state.rendered) return ["The video cannot be played. It needs a browser that plays H.264.", button("Try again", () => load(player.sha256))];
+  if (video.error && state.rendered) return ["The video could not be loaded, or this browser does not play H.264.", button("Try again", () => load(player.sha256))];
   const leak = state.additions.find((one) => one.kind === "leak" && !one.removed);
   const toLeak = () => (go("watch"), seek(leak.start));
-  return leak ? [`${leak.by} found a leak at ${clock(leak.start)} in an audit.`, button("Show it", toLeak)] : [];
+  if (leak) return [`${leak.by} found a leak at ${clock(leak.start)} in an audit${leak.note ? `: ${leak.note}` : "."}`, button("Show it", toLeak)];
+  return [];
 }
 
 function show() {
@@ -134,26 +155,12 @@ function show() {
   showFrame();
 }
 
-/** Resolves with the note, or with null if the person cancels. */
-function ask(title, words, yes, withNote) {
-  const dialog = $("question");
-  stop();
-  dialog.querySelector("h2").textContent = title;
-  dialog.querySelector("p").textContent = words;
-  dialog.querySelector("button").textContent = yes;
-  dialog.querySelector("label").hidden = !withNote;
-  dialog.querySelector("input").value = dialog.returnValue = "";
-  dialog.showModal();
-  return new Promise((resolve) => {
-    dialog.onclose = () => resolve(dialog.returnValue ? dialog.querySelector("input").value : null);
-  });
-}
-
 async function hideSpan(kind) {
   if (timeline.mark === null) return hint("Mark one end of the span with I, then go to the other.");
+  stop();
   const [start_frame, last] = [timeline.mark, position()].sort((a, b) => a - b);
   const [verb, goes] = kind === "blank" ? ["Blank", "The picture, sound, sensors and gaze go."] : ["Mute", "The sound goes."];
-  const note = await ask(`${verb} ${clock(start_frame)} to ${clock(last + 1)}?`, `${goes} The video keeps its length.`, verb, true);
+  const note = await ask(`${verb} ${clock(start_frame)} to ${clock(last + 1)}?`, `${goes} The video keeps its length.`, verb, "Why?");
   if (note === null) return;
   timeline.mark = null;
   hint();
@@ -161,19 +168,26 @@ async function hideSpan(kind) {
 }
 
 async function withhold() {
-  const note = await ask("Withhold this recording?", "It stays in the dataset, and goes into no release.", "Withhold", true);
+  stop();
+  const note = await ask("Withhold this recording?", "It stays in the dataset, and goes into no release.", "Withhold", "Why?");
   if (note !== null) edits.add({ kind: "withhold", note });
 }
 
 async function approve() {
+  stop();
   await tell();
   if (state.approval) return hint(`Already approved by ${state.approval.reviewer}.`);
   if (state.obstacle) return hint(`It cannot be approved yet. ${state.obstacle}`);
   const video_sha256 = player.sha256;
   const unseen = timeline.misses.filter((one) => !isSeen(one)).length;
-  const skipped = unseen ? ` ${unseen} of the likely misses have not been played.` : "";
-  const kept = waiting() ? " Masks whose removal lacks a second person stay." : "";
-  if ((await ask("Approve this video?", `Your name is bound to this exact video. Any later change voids the approval.${kept}${skipped}`, "Approve")) === null) return;
+  const words = [
+    "Your name is bound to this exact video. Any later change voids the approval.",
+    state.additions.some(edits.isLoose) && "A box ends while the thing in it is still in sight.",
+    unseen && `Likely misses not played: ${unseen}.`,
+    waiting() && "Masks whose removal lacks a second person stay.",
+    !facts.consented && "No consent is on record, so it cannot be released. Recording one will void the approval.",
+  ];
+  if ((await ask("Approve this video?", words.filter(Boolean).join("\n"), "Approve")) === null) return;
   if ((await decide({ kind: "approve", video_sha256 })) === null) return;
   hint();
   if ((await ask("Approved", "Somebody else can now audit it.", "Review the next")) !== null) location.assign("/review/next");
@@ -182,6 +196,7 @@ async function approve() {
 function voteOnCard(kind) {
   const card = cards.chosenCard();
   if (!card) return;
+  if (kind === "remove" && !cards.isPictured()) return hint("Wait for the pictures.");
   const again = () => (go("cards"), cards.chooseCard(card));
   const asked = kind === "remove" ? cards.askedOf(card) : [];
   const tracks = asked.length ? asked : card.tracks;
@@ -211,7 +226,7 @@ const KEYS = {
     a: approve,
     w: withhold,
     q: () => location.assign("/review"),
-    "?": () => $("keys").showModal(),
+    "?": () => (stop(), $("keys").showModal()),
   },
   cards: {
     ...arrows,
@@ -225,6 +240,8 @@ const KEYS = {
     " ": playOrPause,
     ArrowLeft: stepBy(-1),
     ArrowRight: stepBy(1),
+    Home: () => (stop(), seek(0)),
+    End: () => (stop(), seek(facts.frames - 1)),
     ArrowUp: speedBy(1),
     ArrowDown: speedBy(-1),
     u: () => (step !== "watch" && go("watch"), playUnwatched()),
@@ -234,6 +251,7 @@ const KEYS = {
     p: () => (stop(), toggleSource().catch(() => hint("The source of this frame cannot be shown."))),
     d: () => edits.startBox(false),
     c: () => edits.startBox(true),
+    f: edits.followFurther,
     e: (event) => edits.nextEdit(way(event)),
     x: () => edits.voteOnEdit("remove"),
     k: () => edits.voteOnEdit("keep"),
@@ -245,8 +263,9 @@ const KEYS = {
   },
   // These also work while a box is being drawn.
   box: {
+    ...ZOOM_KEYS,
     l: () => ($("label").selectedIndex = ($("label").selectedIndex + 1) % $("label").length),
-    Escape: () => ((timeline.mark = null), edits.cancel()),
+    Escape: () => ((timeline.mark = null), edits.escape()),
   },
 };
 
@@ -263,7 +282,8 @@ await refresh();
 await cards.loadCards();
 video.muted = !facts.listen;
 player.onFrame = showFrame;
-for (const kind of ["play", "pause", "error"]) video.addEventListener(kind, show);
+for (const kind of ["play", "pause"]) video.addEventListener(kind, show);
+video.addEventListener("error", () => refresh().catch(show)); // a newer render may have replaced it
 $("speeds").addEventListener("click", (event) => event.target.value && setSpeed(Number(event.target.value)));
 $("label").addEventListener("change", (event) => event.target.blur());
 onChange(show);

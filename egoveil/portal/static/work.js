@@ -2,12 +2,13 @@
 
 import { api, csrf } from "./portal.js";
 import { player } from "./player.js";
-import { accept, base, facts, state, takeActiveSeconds } from "./recording.js";
+import { accept, base, facts, putBackActiveSeconds, refresh, state, takeActiveSeconds } from "./recording.js";
 
 const EVERY_MS = 5000;
 let played = []; // of the loaded video, and not yet confirmed by the server
 let telling = Promise.resolve();
 export const seen = { cards: 0, misses: new Set() };
+export let untold = null; // why the last report failed
 
 function merged(spans) {
   const joined = [];
@@ -53,13 +54,21 @@ function report() {
 async function tellNow() {
   const sent = report();
   if (!sent.active_s && !sent.played.length) return;
-  const answer = await api("POST", `${base}/work`, sent);
-  const isKnown = ([start, end]) => answer.watched.some(([a, b]) => a <= start && end <= b);
-  played = played.filter((span) => !isKnown(span));
-  accept(answer);
+  try {
+    const answer = await api("POST", `${base}/work`, sent);
+    const isKnown = ([start, end]) => answer.watched.some(([a, b]) => a <= start && end <= b);
+    played = played.filter((span) => !isKnown(span));
+    untold = null;
+    accept(answer);
+  } catch (error) {
+    // It is sent again with the next report. A server that has just started finds it too quick.
+    putBackActiveSeconds(sent.active_s);
+    untold = error.status === 400 ? null : error;
+    if (error.status === 409) await refresh(); // somebody has taken it over
+    else accept(state);
+  }
 }
 
-// What fails is sent again with the next report.
 export const tell = () => (telling = telling.then(tellNow).catch(() => {}));
 
 export function keepTelling() {

@@ -157,12 +157,19 @@ def read_cards(dataset: Dataset, scan: Scan, size: tuple[int, int]) -> list[Card
 
 
 def cards(dataset: Dataset, record: Record) -> list[Card]:
-    """Those whose masks show in the video, were nobody to remove any."""
+    """Those whose masks show in the video, were nobody to remove any.
+
+    What the wearer had removed is never pictured, so a card that needs it keeps its masks.
+    """
     recording = record.recording
     gone = removed_spans(record.facts, recording.num_frames, recording.gaps)
     return [
         card
         for card in read_cards(dataset, record.scan, (recording.width, recording.height))
         if is_hidden(card.label, record.facts)
-        and not any(span.start_frame <= card.start and card.end <= span.end_frame for span in gone)
+        and not any(
+            span.start_frame <= box[0] < span.end_frame
+            for span in gone
+            for box in card.shown[: len(card.tracks)]
+        )
     ]

@@ -3,6 +3,7 @@
 import itertools
 import math
 import zipfile
+import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -11,7 +12,7 @@ from xml.etree.ElementTree import Element, ParseError
 from xml.sax.saxutils import escape, quoteattr
 
 import numpy as np
-from defusedxml import DefusedXmlException, ElementTree
+from defusedxml import ElementTree
 
 from egoveil import storage
 from egoveil.deid.fill import covering
@@ -25,6 +26,8 @@ LARGEST_BYTES = 1 << 30
 DEEPEST = 20
 MOST_BOXES = 20_000_000
 EXPORT_AGAIN = 'Export the task from CVAT as "CVAT for video 1.1"'
+# An unknown encoding is a LookupError or ValueError, and a ZIP file's password a RuntimeError.
+UNREADABLE = ParseError, LookupError, ValueError, RuntimeError, zipfile.BadZipFile, zlib.error
 CUBOID = [f"{side}{n}" for n in (1, 2) for side in ("tl", "bl", "tr", "br")]
 
 
@@ -188,5 +191,5 @@ def read_xml(url: str, recording: Recording) -> tuple[str, list[Track]]:
             return parse(url, file, recording)
     except (FileNotFoundError, IsADirectoryError):
         raise UsageError(f"{url} is not a file. Give CVAT's XML or ZIP file.") from None
-    except (ParseError, DefusedXmlException, zipfile.BadZipFile) as error:
+    except UNREADABLE as error:
         raise UsageError(f"{url} is not CVAT's XML ({error}). {EXPORT_AGAIN}.") from None

@@ -101,6 +101,19 @@ def check(dataset: Dataset, record: Record, ledger: Ledger, action: Action) -> N
             raise UsageError("There is no such box or span.")
 
 
+def as_grown(ledger: Ledger, number: int) -> int:
+    """A drawing gets a new number each time it is followed further, and a page may lag behind."""
+    later = {
+        decision.action.replaces: decision.number
+        for decision in ledger.additions.values()
+        if isinstance(decision.action, Draw)
+    }
+    # Removed with no vote: a drawing that covers all of it has taken its place.
+    while (ADDED, number) in ledger.removed and (ADDED, number) not in ledger.votes:
+        number = later[number]
+    return number
+
+
 def drawing(ledger: Ledger, number: int) -> Draw:
     """A drawing that can be corrected."""
     decision = ledger.additions.get(number)
@@ -165,11 +178,21 @@ def summary(ledger: Ledger, scan_key: str) -> dict[str, Any]:
     }
 
 
-def open_leaks(record: Record, ledger: Ledger) -> list[Decision]:
-    """Leaks that audits found in segments which are still the same."""
-    keys = record.render.segment_keys if record.render else ()
-    leaks = ledger.in_force("leak")
-    return [x for x in leaks if isinstance(x.action, Audit) and x.action.segment_key in keys]
+def touches(action: Action, frame: int) -> bool:
+    if isinstance(action, Draw):
+        return any(box[0] == frame for box in action.boxes)
+    return isinstance(action, Hide) and action.start_frame <= frame < action.end_frame
+
+
+def open_leaks(ledger: Ledger) -> list[Decision]:
+    """Leaks that audits found, in frames where nobody has hidden anything since."""
+    edits = ledger.in_force("draw", "blank")
+    return [
+        leak
+        for leak in ledger.in_force("leak")
+        if isinstance(leak.action, Audit)
+        and not any(x.number > leak.number and touches(x.action, leak.action.frame) for x in edits)
+    ]
 
 
 def obstacle(record: Record, ledger: Ledger, share_watched: float) -> str | None:
@@ -178,7 +201,7 @@ def obstacle(record: Record, ledger: Ledger, share_watched: float) -> str | None
         return "It is withheld."
     if record.current_render is None:
         return "The latest edits are not rendered yet."
-    if open_leaks(record, ledger):
+    if open_leaks(ledger):
         return "An audit found a leak. Hide it first."
     if share_watched < 1:
         return f"Only {int(share_watched * 100)}% of this render has been watched."
@@ -218,7 +241,7 @@ def audit_obstacle(record: Record, name: str) -> str | None:
     return None
 
 
-def auditing(name: str, video_sha256: str, frame: int, leak: bool) -> Plan:
+def auditing(name: str, video_sha256: str, frame: int, leak: bool, note: str = "") -> Plan:
     def plan(record: Record, ledger: Ledger) -> list[Action]:
         if why := audit_obstacle(record, name):
             raise UsageError(why)
@@ -229,6 +252,6 @@ def auditing(name: str, video_sha256: str, frame: int, leak: bool) -> Plan:
         if not leak and frame not in ledger.unaudited():
             return []
         key = record.render.segment_keys[frame // SEGMENT_FRAMES]
-        return [Audit(kind="leak" if leak else "clean", frame=frame, segment_key=key)]
+        return [Audit(kind="leak" if leak else "clean", frame=frame, segment_key=key, note=note)]
 
     return plan

@@ -109,12 +109,16 @@ def corrected(old: Draw, number: int, new: Draw) -> Draw:
     )
 
 
-def trimmed(old: Draw, number: int, frames: range) -> Draw:
-    boxes = tuple(box for box in old.boxes if box[0] in frames)
-    if not boxes:
+def trimmed(old: Draw, number: int, start: int | None, end: int | None) -> Draw:
+    """An end that is None stays as it is."""
+
+    def kept(boxes: Sequence[Box]) -> tuple[Box, ...]:
+        return tuple(x for x in boxes if (start or 0) <= x[0] and (end is None or x[0] < end))
+
+    if not (boxes := kept(old.boxes)):
         raise UsageError("That would leave nothing of the box. Remove it instead.")
-    keyframes = tuple(box for box in old.keyframes if box[0] in frames)
-    return Draw(label=old.label, boxes=boxes, keyframes=keyframes, replaces=number)
+    keyframes, ends = kept(old.keyframes), kept(old.loose_ends)
+    return Draw(label=old.label, boxes=boxes, keyframes=keyframes, loose_ends=ends, replaces=number)
 
 
 def union(a: Box, b: Box) -> Box:

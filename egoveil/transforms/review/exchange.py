@@ -22,6 +22,7 @@ from egoveil.transforms.revision import FIRST_DRAWN_TRACK, wanted_revision
 
 # The recording, the scan, whether faces had masks, the last decision, and perhaps a track.
 MARK = re.compile(r"([0-9a-f-]{36})/(\w+)/(all|no-faces)/(\d{1,9})(?:/(\d{1,10}))?")
+MOST_NEW_BOXES = 1_000_000  # they go into the log, which every render reads
 
 
 @dataclass
@@ -111,6 +112,11 @@ def import_masks(
         now = dict(by_track(wanted_revision(dataset, record).masks))
         known = {track.boxes.tobytes() for track in (*before.values(), *now.values())}
         new = {x.boxes.tobytes(): x for x in tracks if x.boxes.tobytes() not in known}.values()
+        if sum(len(x.boxes) for x in new) > MOST_NEW_BOXES:
+            raise UsageError(
+                f"{file} adds over {MOST_NEW_BOXES:,} boxes. A track runs to the video's end "
+                'unless it is closed: mark each as "outside" where its object leaves.'
+            )
         present = {track.boxes.tobytes() for track in tracks}
         changed = {x.mark.rpartition("/")[2]: x for x in tracks}
         lost = [
