@@ -1,7 +1,7 @@
 """What a site says about a recording: who wore the camera, and what they agreed to."""
 
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Sequence
 from typing import Literal
 
 from egoveil.manifests.base import Frozen
@@ -56,13 +56,14 @@ def within(facts: Facts, duration_s: float) -> Facts:
     return facts.model_copy(update={"consent": None, "audio": False, "dispute": dispute})
 
 
-def agreed(rows: Iterable[Facts]) -> Facts:
+def agreed(rows: Sequence[Facts]) -> Facts:
     """The facts of one content that is found under several names, some perhaps with no row.
 
     Rows that disagree give no consent, and every span that either wants removed goes.
     """
-    if len(given := set(rows)) == 1:
-        return given.pop()
+    if len(rows) == 1:
+        return rows[0]
+    given = set(rows)
     stated_in = {"stated_in": tuple(sorted({place for x in given for place in x.stated_in}))}
     said = {facts.model_copy(update=stated_in) for facts in given - {Facts()}}
     first, *others = sorted(said, key=Facts.model_dump_json) or [Facts()]

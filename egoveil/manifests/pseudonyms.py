@@ -3,6 +3,7 @@
 import hmac
 import secrets
 from dataclasses import dataclass, field
+from functools import lru_cache
 from unicodedata import normalize
 
 from egoveil.errors import EgoveilError
@@ -25,6 +26,7 @@ class Pseudonyms:
         message = "\0".join((part or "").strip().casefold() for part in parts)
         return hmac.digest(self.secret, normalize("NFC", message).encode(), "sha256").hex()
 
+    @lru_cache(maxsize=4096)  # noqa: B019 (a process has one of these for each dataset)
     def person(self, site: str | None, participant_id: str) -> str:
         # 52 bits: Ego4D wants a number, and JavaScript reads no more.
         return f"p{self._of('person', site, participant_id)[:13]}"

@@ -4,19 +4,26 @@ import csv
 import gzip
 import io
 import itertools
+import json
 import math
+import os
 import re
+import subprocess
+import sys
 import unicodedata
 import zlib
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 from egoveil import storage
 from egoveil.errors import UsageError
+from egoveil.manifests import workbook
 
 LARGEST_BYTES = 1 << 30
 HEADER_WITHIN_ROWS = 50
+MOST_COLUMNS = 16_384  # as in Excel
 SEPARATORS = ",;\t|"
 ENCODINGS = ["utf-8", "cp1252"]  # in this order, unless a byte order mark says otherwise
 WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
@@ -85,7 +92,7 @@ def read_rows(url: str, required: Sequence[str | tuple[str, ...]]) -> Iterator[R
     wanted = [(names,) if isinstance(names, str) else names for names in required]
     lacking = wanted
     for lines, decimal_comma in readings(url):
-        numbered = enumerate(lines, 1)
+        numbered = within_width(url, lines)
         try:
             for _, line in itertools.islice(numbered, HEADER_WITHIN_ROWS):
                 names = [column_name(cell) for cell in line]
@@ -100,11 +107,20 @@ def read_rows(url: str, required: Sequence[str | tuple[str, ...]]) -> Iterator[R
     raise TableError(f"{url}: the header row lacks {missing}. It needs {needed}.")
 
 
+def within_width(url: str, lines: Iterable[Sequence[str]]) -> Iterator[tuple[int, Sequence[str]]]:
+    for number, line in enumerate(lines, 1):
+        if len(line) > MOST_COLUMNS:
+            cause = f"it has over {MOST_COLUMNS:,} cells. Give a table with a line for each row"
+            raise TableError(f"{url}, row {number}: {cause}.")
+        yield number, line
+
+
 def rows_below(
     url: str, names: list[str], lines: Iterable[tuple[int, Sequence[str]]], decimal_comma: bool
 ) -> Iterator[Row]:
     if twice := [name for name, count in Counter(names).items() if name and count > 1]:
         raise TableError(f"{url}: there are two columns named {twice[0]}. Remove one.")
+    named = [(place, name) for place, name in enumerate(names) if name]
     for number, line in lines:
         cells = [unicodedata.normalize("NFC", cell).strip() for cell in line]
         if any(cells[len(names) :]):
@@ -118,8 +134,9 @@ def rows_below(
             and [*map(column_name, cells)] == names
         )
         if any(cells) and not repeated:
-            filled = itertools.zip_longest(names, cells, fillvalue="")
-            yield Row(url, number, {name: cell for name, cell in filled if name}, decimal_comma)
+            width = len(cells)
+            filled = {name: cells[place] if place < width else "" for place, name in named}
+            yield Row(url, number, filled, decimal_comma)
 
 
 def read_content(url: str) -> bytes:
@@ -127,15 +144,16 @@ def read_content(url: str) -> bytes:
     try:
         with storage.open_read(url) as file:
             packed = url.casefold().endswith(".gz")
-            too_large = storage.describe(url).size_bytes > LARGEST_BYTES
             opened = gzip.GzipFile(fileobj=file) if packed else file
-            content = b"" if too_large else opened.read(LARGEST_BYTES + 1 if packed else -1)
+            # Seeking unpacks it without keeping it.
+            size_bytes = opened.seek(LARGEST_BYTES + 1) if packed else opened.seek(0, io.SEEK_END)
+            if size_bytes > LARGEST_BYTES:
+                raise TableError(f"{url}: it is over {LARGEST_BYTES >> 30} GB. Split it.")
+            opened.seek(0)
+            return opened.read()
     except (OSError, EOFError, zlib.error) as error:
         cause = getattr(error, "strerror", None) or error
         raise TableError(f"{url}: {cause}. Give a CSV file or a workbook.") from None
-    if too_large or len(content) > LARGEST_BYTES:
-        raise TableError(f"{url}: it is over {LARGEST_BYTES >> 30} GB. Split it.")
-    return content
 
 
 def read_utf8(url: str) -> bytes:
@@ -175,17 +193,19 @@ def parquet_lines(url: str) -> Iterator[Sequence[str]]:
 
 
 def workbook_sheets(url: str, content: bytes) -> Iterator[list[list[str]]]:
-    from python_calamine import CalamineError, CalamineWorkbook
-
-    def text(cell: object) -> str:
-        return str(int(cell) if isinstance(cell, float) and cell.is_integer() else cell)
-
-    try:
-        book = CalamineWorkbook.from_filelike(io.BytesIO(content))
-        for name in book.sheet_names:
-            lines = book.get_sheet_by_name(name, load_merged_cells=False).to_python(
-                skip_empty_area=False
-            )
-            yield [[text(cell) for cell in line] for line in lines]
-    except CalamineError as error:
-        raise TableError(f"{url}: it is not a workbook ({error}). Save it again.") from None
+    with subprocess.Popen(
+        [sys.executable, "-P", workbook.__file__],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.DEVNULL,
+        env=os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))},
+    ) as reader:
+        assert reader.stdin and reader.stdout
+        with suppress(BrokenPipeError), reader.stdin:
+            reader.stdin.write(content)
+        for sheet in (json.loads(line) for line in reader.stdout if line.endswith(b"\n")):
+            if isinstance(sheet, str):
+                raise TableError(f"{url}: {sheet}.")
+            yield sheet
+    if reader.returncode:
+        raise TableError(f"{url}: {workbook.TOO_LARGE}.")

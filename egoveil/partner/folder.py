@@ -11,6 +11,7 @@ from egoveil import storage
 from egoveil.errors import RecordingError, UsageError
 from egoveil.manifests.base import FPS
 from egoveil.manifests.facts import within
+from egoveil.manifests.uploads import MOST_RECORDINGS
 from egoveil.partner.hashes import part_hashes
 from egoveil.storage.handover import write_file
 from egoveil.transforms.cameras import Found
@@ -81,6 +82,8 @@ def clock(seconds: float) -> str:
 def check(folder: Place, site: str | None = None) -> Checked:
     """Every problem at once. Reads the sheets and the videos' headers."""
     parcel = pack(*list_folder(folder), site)
+    if len(parcel.recordings) > MOST_RECORDINGS:
+        return Checked(parcel, {}, parcel.problems, ())
     inspected = {found.source: inspect_found(found) for found in parcel.recordings}
     more = short([*differing_copies(parcel), *late_spans(parcel, inspected)], parcel.root)
     errors = (one.error for one in inspected.values() if one.error and not one.found.problem)

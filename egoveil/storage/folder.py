@@ -67,12 +67,15 @@ def exists(url: str) -> bool:
 
 
 def names(url: str) -> list[str]:
-    with suppress(FileNotFoundError):
-        return sorted({path.name for path in Path(url).iterdir()} - {PARTIAL})
-    return []
+    try:
+        return sorted(set(os.listdir(url)) - {PARTIAL})  # noqa: PTH208 (Paths are slow)
+    except FileNotFoundError:
+        return []
 
 
 def files(root: str, folder: str) -> list[str]:
+    if not os.access(f"{root}/{folder}", os.F_OK):  # quicker than failing to walk it
+        return []
     return sorted(
         (Path(parent) / name).relative_to(root).as_posix()
         for parent, folders, names in os.walk(f"{root}/{folder}")

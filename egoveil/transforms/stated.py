@@ -48,7 +48,7 @@ def read_again(folder: str, named: Sequence[Named]) -> Mapping[str, Facts]:
     refuse_wrong(described)
     if not described.folders:
         return {}
-    return {one.source: described.facts.get(one.source, Facts()) for one in named}
+    return {one.source: described.facts.get(one.source) or Facts() for one in named}
 
 
 def stamps_in(folder: str, *, only_sheets: bool) -> frozenset[storage.Entry]:

@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Iterator
 from dataclasses import dataclass
+from operator import attrgetter
 
 import pyarrow as pa
 from pydantic import ValidationError
@@ -21,6 +22,7 @@ RUN_AGAIN = "Run it again, and have it reviewed"
 CHANGED = "it changed while the release was being written. Release again"
 # A change to any of these in a sheet holds a video back until `run` has seen it.
 DECIDING = ("participant_id", "site", "consent", "audio", "remove_s", "group")
+deciding = attrgetter(*DECIDING)
 
 
 @dataclass(frozen=True, slots=True)
@@ -94,18 +96,14 @@ def passing(
     ]
 
 
-def deciding(facts: Facts) -> tuple[object, ...]:
-    return tuple(getattr(facts, name) for name in DECIDING)
-
-
 def sheet_fault(recorded: tuple[object, ...], now: Facts) -> str | None:
     """Whether the sheet still says what the record has."""
     if now.dispute:
         return f"no consent counts: {now.dispute}"
+    if recorded == deciding(now):
+        return None
     changed = [x for x, a, b in zip(DECIDING, recorded, deciding(now), strict=True) if a != b]
-    if changed:
-        return f"its sheet has changed since it was run ({', '.join(changed)}). Run it again"
-    return None
+    return f"its sheet has changed since it was run ({', '.join(changed)}). Run it again"
 
 
 def source_fault(source: Source) -> str | None:

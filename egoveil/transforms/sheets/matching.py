@@ -1,7 +1,6 @@
 """Which recordings a row's `file` means."""
 
 import difflib
-import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
@@ -25,7 +24,7 @@ class Match:
 
 
 def steps_of(path: str) -> list[str]:
-    return [step for step in re.split(r"[/\\]", path) if step not in ("", ".")]
+    return [step for step in path.replace("\\", "/").split("/") if step not in ("", ".")]
 
 
 def tails(steps: list[str]) -> Iterator[str]:

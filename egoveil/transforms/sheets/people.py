@@ -21,6 +21,7 @@ ALIASES = {
     "native_language": "language",
 }
 OLDEST = 120
+UNKNOWN = Person()
 People = Mapping[tuple[str, str], Person]  # by site ("" for any) and id, folded
 
 
@@ -54,4 +55,4 @@ def read_people(rows: Sequence[Row], report: Report) -> People:
 
 def person_of(people: People, site: str | None, participant_id: str | None) -> Person:
     wanted = folded(participant_id or "")
-    return people.get((folded(site or ""), wanted)) or people.get(("", wanted)) or Person()
+    return people.get((folded(site or ""), wanted)) or people.get(("", wanted)) or UNKNOWN

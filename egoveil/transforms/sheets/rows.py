@@ -39,9 +39,11 @@ def said_in(row: Row, day_first: bool | None, report: Report) -> dict[str, Any]:
     said = {}
     for column, text in row.cells.items():
         if text and column not in ("file", *UNREAD):
-            with report.catching():
+            try:
                 value = readers.get(column, values.text_in)(row, column)
                 said["remove_s" if column == "remove" else column] = value
+            except TableError as error:
+                report.add(error)
     return said
 
 
@@ -50,13 +52,14 @@ def assign(rows: Sequence[Row], names: Names, report: Report) -> dict[str, Row]:
     matches: list[tuple[Row, Match]] = []
     missing: list[TableError] = []
     for row in rows:
-        with report.catching():
+        try:
             if not row.cells["file"]:
                 raise row.error("file", "it is empty. Name a recording's first file or its folder")
-            try:
-                matches.append((row, names.match(row)))
-            except NotThereError as error:
-                missing.append(error)
+            matches.append((row, names.match(row)))
+        except NotThereError as error:
+            missing.append(error)
+        except TableError as error:
+            report.add(error)
     # A row that was meant as the exception to its folder's must not be lost to a slip.
     shared = any(len(match.sources) > 1 for _, match in matches)
     for absent in missing:

@@ -5,11 +5,11 @@ import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from itertools import islice
 
 from egoveil import storage
 from egoveil.manifests.facts import folded as folded
 from egoveil.manifests.typed import WORKBOOKS, Row, TableError, read_rows
+from egoveil.manifests.workbook import MOST_CELLS
 
 SUFFIXES = (".csv", ".tsv", ".txt", *WORKBOOKS)
 LARGEST_BYTES = 20 << 20
@@ -85,9 +85,12 @@ def sheets_by_folder(urls: Iterable[str], report: Report) -> dict[str, dict[str,
 def rows_of(url: str, required: Sequence[str]) -> list[Row]:
     if storage.describe(url).size_bytes > LARGEST_BYTES:
         raise TableError(f"{url}: it is over {LARGEST_BYTES >> 20} MB. Split it by folder.")
-    rows = list(islice(read_rows(url, required), MOST_ROWS + 1))
-    if len(rows) > MOST_ROWS:
-        raise TableError(f"{url}: it has over {MOST_ROWS:,} rows. Split it by folder.")
+    rows: list[Row] = []
+    for row in read_rows(url, required):
+        rows.append(row)
+        if len(rows) > MOST_ROWS or len(rows) * len(row.cells) > MOST_CELLS:
+            limit = f"{MOST_ROWS:,} rows or {MOST_CELLS:,} cells"
+            raise TableError(f"{url}: it has over {limit}. Split it by folder.")
     return rows
 
 

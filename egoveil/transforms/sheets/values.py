@@ -17,6 +17,7 @@ MOST_SPANS = 1000
 END_S = 1e7  # "end": later than any recording's
 YEARS = range(1990, 2100)
 EXCEL_DAY_ZERO = date(1899, 12, 30)
+CONSENT_WORDS = get_args(Consent)
 CONSENTS = "masked (faces are hidden), faces (everyone shown agreed to be seen) or none"
 TIME = r"\d+(?::[0-5]\d){0,2}(?:[.,]\d+)?"
 SPAN = re.compile(
@@ -28,8 +29,10 @@ YEAR_LAST = re.compile(r"(\d{1,2})([-/. ]) ?(\d{1,2})[-/. ] ?(\d{4}|\d\d)\b")
 
 def text_in(row: Row, column: str) -> str | None:
     """Without what cannot be seen, so that two ids that look the same are the same."""
-    words = unicodedata.normalize("NFKC", row.cells.get(column, ""))
-    text = " ".join(INVISIBLE.sub("", words).split())
+    text = row.cells.get(column, "")
+    if not (text.isascii() and text.isprintable()):
+        text = INVISIBLE.sub("", unicodedata.normalize("NFKC", text))
+    text = " ".join(text.split())
     if len(text) > LONGEST_TEXT:
         raise row.error(column, f"it is over {LONGEST_TEXT} characters long. Shorten it")
     return text or None
@@ -37,7 +40,7 @@ def text_in(row: Row, column: str) -> str | None:
 
 def consent_in(row: Row, column: str) -> Consent:
     word = row.cells[column].casefold()
-    if word not in get_args(Consent):
+    if word not in CONSENT_WORDS:
         raise row.error(column, f"{row.cells[column][:40]!r} is no consent. Write {CONSENTS}")
     return cast(Consent, word)
 
