@@ -87,7 +87,7 @@ def capped(function, *arguments, cpu_s=20, memory_mb=1000):
     """Processor time counts, so a loaded machine changes nothing. The imports take 250 MB."""
     with forked(function, *arguments) as (child, answers):
         deadline = time.monotonic() + STUCK_AFTER_S
-        while not answers.poll(0.05):
+        while not answers.poll(0.15):
             with suppress(psutil.Error):
                 everyone = family(child.pid)
                 if sum(one.memory_info().rss for one in everyone) > memory_mb * 1e6:

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from egoveil.errors import UsageError
-from egoveil.manifests.split_files import split
+from egoveil.manifests.split_files import read_items, split
 from egoveil.manifests.splits import SCHEMES, UNSEEN, Item, assign, is_label, shares_of
 from tests.tools import egoveil
 
@@ -171,6 +171,15 @@ def test_a_bad_table_is_refused_by_row(tmp_path, rows, words):
     with pytest.raises(UsageError, match=words):
         split(tmp_path / "t.csv", tmp_path / "out.csv", scheme="epic")
     assert not (tmp_path / "out.csv").exists()
+
+
+def test_a_point_among_decimal_commas_is_not_taken_for_a_decimal_point(tmp_path):
+    header, table = "video_uid;participant_id;duration_s", tmp_path / "t.csv"
+    table.write_text(f"{header}\na;p;12.125\nb;p;1.5")
+    assert [item.duration_s for item in read_items(str(table))] == [12.125, 1.5]
+    table.write_text(f"{header}\na;p;12.125\nb;p;1,5")
+    with pytest.raises(UsageError, match=r"row 2.*12\.125 is ambiguous"):
+        read_items(str(table))
 
 
 def test_another_file_is_not_overwritten(tmp_path):

@@ -16,6 +16,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import Literal
 
 from egoveil import storage
 from egoveil.errors import UsageError
@@ -28,6 +29,9 @@ SEPARATORS = ",;\t|"
 ENCODINGS = ["utf-8", "cp1252"]  # in this order, unless a byte order mark says otherwise
 WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
 PLAIN_NUMBER = re.compile(r"\d{1,15}(\.\d*)?")
+COMMA_NUMBER = re.compile(rb";[\d.]{1,20},\d+(?:;|\r?$)", re.MULTILINE)
+# Whether a comma is the decimal sign: perhaps if semicolons part the cells, yes if a cell shows it.
+DecimalComma = Literal[False, "perhaps", "yes"]
 
 
 class TableError(UsageError):
@@ -39,13 +43,15 @@ class Row:
     url: str
     number: int  # as the spreadsheet shows it, from 1
     cells: dict[str, str]  # by `column_name`, trimmed; every column is present
-    decimal_comma: bool  # the file's separator is one that such locales use
+    decimal_comma: DecimalComma
 
     def error(self, column: str, cause: str) -> TableError:
         return TableError(f"{self.url}, row {self.number}, column {column}: {cause}.")
 
     def number_in(self, column: str) -> float:
         text = self.cells[column]
+        if self.decimal_comma == "yes" and re.fullmatch(r"-?[1-9]\d{0,2}\.\d{3}", text):
+            raise self.error(column, f"{text} is ambiguous. Write it with no thousands separator")
         if PLAIN_NUMBER.fullmatch(text):
             return float(text)
         plain = re.sub(r"(?<=\d)[\s'](?=\d{3}\b)", "", text).replace("\N{MINUS SIGN}", "-")
@@ -116,7 +122,10 @@ def within_width(url: str, lines: Iterable[Sequence[str]]) -> Iterator[tuple[int
 
 
 def rows_below(
-    url: str, names: list[str], lines: Iterable[tuple[int, Sequence[str]]], decimal_comma: bool
+    url: str,
+    names: list[str],
+    lines: Iterable[tuple[int, Sequence[str]]],
+    decimal_comma: DecimalComma,
 ) -> Iterator[Row]:
     if twice := [name for name, count in Counter(names).items() if name and count > 1]:
         raise TableError(f"{url}: there are two columns named {twice[0]}. Remove one.")
@@ -165,7 +174,7 @@ def read_utf8(url: str) -> bytes:
     return text.encode() if text else b""
 
 
-def readings(url: str) -> Iterator[tuple[Iterable[Sequence[str]], bool]]:
+def readings(url: str) -> Iterator[tuple[Iterable[Sequence[str]], DecimalComma]]:
     """The file's lines with each separator, or each sheet of a workbook."""
     if url.casefold().endswith(WORKBOOKS):
         yield from ((sheet, False) for sheet in workbook_sheets(url, read_content(url)))
@@ -175,7 +184,10 @@ def readings(url: str) -> Iterator[tuple[Iterable[Sequence[str]], bool]]:
         content = read_utf8(url)
         for separator in SEPARATORS:
             lines = io.TextIOWrapper(io.BytesIO(content), "utf-8")
-            yield csv.reader(lines, delimiter=separator, skipinitialspace=True), separator == ";"
+            comma: DecimalComma = False
+            if separator == ";":
+                comma = "yes" if COMMA_NUMBER.search(content) else "perhaps"
+            yield csv.reader(lines, delimiter=separator, skipinitialspace=True), comma
 
 
 def parquet_lines(url: str) -> Iterator[Sequence[str]]:

@@ -1,12 +1,12 @@
 """Which clips are cut: every five minutes, or as a list says."""
 
 import math
+import re
 import uuid
 from collections import defaultdict
 
 from egoveil.manifests.base import FPS, content_key
 from egoveil.manifests.dataset import Dataset
-from egoveil.manifests.release.contents import is_inside
 from egoveil.manifests.split_files import table_rows
 from egoveil.manifests.typed import Row, TableError
 from egoveil.manifests.withdrawals import read_withdrawals
@@ -53,8 +53,8 @@ def read_clips(url: str, dataset: Dataset) -> dict[str, tuple[range, ...]]:
         if (uid := row.cells["video_uid"].casefold()) in withdrawn:
             continue
         if uid not in lengths:
-            if not is_inside(uid) or (record := dataset.record(uid)) is None:
-                raise row.error("video_uid", f"the dataset has no video {uid!r}. Correct it")
+            if not re.fullmatch("[0-9a-f-]{36}", uid) or (record := dataset.record(uid)) is None:
+                raise row.error("video_uid", f"the dataset has no video {uid[:60]!r}. Correct it")
             lengths[uid] = record.recording.num_frames
         clips[uid].add(frames_in(row, lengths[uid]))
     if not clips:
