@@ -29,7 +29,8 @@ X264 = {
     "threads": "3",
     "thread_type": "frame",
     # Segments can be joined only if their headers do not depend on their content.
-    "x264-params": "stitchable=1",
+    # The finer searches that are left out take a third of the time, and give under 0.1 dB.
+    "x264-params": "stitchable=1:partitions=i8x8:me=dia:weightp=0",
     "color_range": "tv",
     "colorspace": "bt709",
     "color_primaries": "bt709",

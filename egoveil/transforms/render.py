@@ -71,7 +71,7 @@ def choose_segments(dataset: Dataset, record: Record, revision: Revision) -> tup
 
 
 def segment_path(recording: Recording, key: str) -> str:
-    return work_path(recording.video_uid, f"{key}.mp4")
+    return work_path(recording.video_uid, f"{key}.segment")
 
 
 def audio_key(recording: Recording, silenced: Sequence[Span]) -> str | None:
