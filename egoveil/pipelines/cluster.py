@@ -10,7 +10,7 @@ from typing import Any, Protocol
 from egoveil import storage
 from egoveil.errors import EgoveilError, UsageError
 from egoveil.pipelines.dataflow import Dataflow
-from egoveil.pipelines.graph import build, counters_of, options_of
+from egoveil.pipelines.graph import beam, build, counters_of, options_of
 from egoveil.pipelines.launch import DryRun
 from egoveil.pipelines.local import Advance, Watcher
 from egoveil.pipelines.mailbox import NEWS_EVERY_S, Mailbox
@@ -127,6 +127,10 @@ def cluster_job(
             "Beam's options need --runner SparkRunner or --runner DataflowRunner. "
             "To run on this machine, give none."
         )
+    # It runs pip, and sends the list of this machine's packages along.
+    options.view_as(beam.options.pipeline_options.DebugOptions).add_experiment(
+        "disable_logging_submission_environment"
+    )
     service = SERVICES[name.lower()](options)
     for place in places:
         if not (service.shares_files or storage.is_s3(place)):

@@ -1,5 +1,6 @@
 """Beam's Dataflow runner: what its options must hold before Beam is allowed to see them."""
 
+import logging
 import re
 from collections.abc import Callable
 from importlib.metadata import packages_distributions
@@ -50,6 +51,8 @@ class Dataflow:
             options.view_as(kinds.GoogleCloudOptions).no_auth = True
 
     def run(self, make: Callable[[Any], Any], size: int, items: int) -> Any:
+        if not self.is_dry:  # the job's id, its page in the console, and the service's messages
+            logging.getLogger("apache_beam.runners.dataflow").setLevel(logging.INFO)
         try:
             empty = beam.Pipeline(options=self._options)
         except ValueError as error:

@@ -1,10 +1,13 @@
 """Beam's Spark runner: its options, and a job server that lives no longer than the job."""
 
+import logging
+import os
 import re
 import shutil
 import sys
 import sysconfig
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +18,26 @@ LAUNCHER = "egoveil-spark-worker"
 # Beam would otherwise end its Python process, and load the models again, between two bundles.
 KEEP_PROCESS_MS = 10 * 60 * 1000
 MOST_PARTITIONS = 5000
+CURE = (
+    "Finished work is kept. EGOVEIL_TRACEBACKS=1 shows Spark's log, and each worker has its own in "
+    "$TMPDIR/egoveil-UID/spark-worker.log."
+)
+# Java only passes descriptions on. Its optimising compiler would take cores from the video.
+QUICK_JAVA = "-XX:TieredStopAtLevel=1"
+
+
+@contextmanager
+def hushed() -> Iterator[None]:
+    """Beam logs every step of starting Java as a warning, and every error twice."""
+    if os.environ.get("EGOVEIL_TRACEBACKS"):
+        logging.basicConfig()
+        logging.getLogger().setLevel(logging.INFO)
+    else:
+        logging.disable(logging.ERROR)
+    try:
+        yield
+    finally:
+        logging.disable(logging.NOTSET)
 
 
 class Spark:
@@ -61,6 +84,8 @@ class Spark:
         self._java.job_server_jvm_properties = [
             *("-P", "-m", "egoveil.pipelines.tether", self._java.job_server_java_launcher),
             f"-Dspark.default.parallelism={partitions}",
+            *(QUICK_JAVA, f"-Dspark.executor.extraJavaOptions={QUICK_JAVA}"),
+            "-Dspark.locality.wait=0",  # every worker is as near to S3 as any other
             *self._java.job_server_jvm_properties,
         ]
         self._java.job_server_java_launcher = sys.executable
@@ -69,15 +94,20 @@ class Spark:
         self._portable.job_endpoint = f"localhost:{port}"
 
     def run(self, make: Callable[[Any], Any], size: int, items: int) -> Any:
+        import grpc
+
         try:
-            if not self._portable.job_endpoint:
-                self._serve(min(max(2 * size, items), MOST_PARTITIONS))
-            ended = make(beam.Pipeline(options=self._options)).run()
-            ended.wait_until_finish()
-        except RuntimeError as error:
-            raise EgoveilError(f"Spark stopped the job: {error}") from error
+            with hushed():
+                if not self._portable.job_endpoint:
+                    self._serve(min(max(2 * size, items), MOST_PARTITIONS))
+                ended = make(beam.Pipeline(options=self._options)).run()
+                ended.wait_until_finish()
+        except (RuntimeError, grpc.RpcError, grpc.FutureTimeoutError) as error:
+            cause = str(error).rpartition("FAILED: ")[2].strip() or "its job server does not answer"
+            raise EgoveilError(f"Spark stopped the job: {cause}\n{CURE}") from error
         return ended
 
     def close(self) -> None:
         if self._server:
-            self._server.stop()
+            with hushed():
+                self._server.stop()
