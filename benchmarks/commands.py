@@ -2,7 +2,7 @@
 
     python -m benchmarks.commands
 
-It prints the table in docs/commands.md. Memory is that of the command's largest process. Linux only.
+It prints the table in docs/commands.md. Memory is that of the largest process. Linux only.
 """
 
 import random
@@ -58,6 +58,7 @@ class Study:
 
     def note(self, name, seconds, megabytes):
         self.results[name] += [f"{float(seconds):.2f}", f"{float(megabytes):.0f}"]
+        print(name, *self.results[name], file=sys.stderr)
 
     def table(self, name, header, row):
         return sheet(self.folder / name, header, *map(row, range(ROWS * self.scale)))

@@ -16,6 +16,7 @@ from egoveil.deid.picture import Array
 from egoveil.errors import UsageError
 from egoveil.manifests.base import FPS
 from egoveil.manifests.release.contents import (
+    FILES,
     Contents,
     DamagedError,
     find_versions,
@@ -107,7 +108,8 @@ class Video:
     def _between(self, column: str, key: str, start: float, end: float) -> pa.Table | None:
         if self.row[column] is None:
             return None
-        table = read_parquet(self.release.store, self._path(column))
+        self.release.check(path := self._path(column))
+        table = read_parquet(self.release.store, path)
         return table.filter((pc.field(key) >= start) & (pc.field(key) < end))
 
 
@@ -134,6 +136,17 @@ class Release:
     @cached_property
     def _places(self) -> dict[str, int]:
         return {uid: place for place, uid in enumerate(self.contents.seconds)}
+
+    @cached_property
+    def _sha256s(self) -> dict[str, str]:
+        files = self.table("files").filter(pc.ends_with(pc.field("path"), ".parquet"))
+        return dict(zip(files["path"].to_pylist(), files["sha256"].to_pylist(), strict=True))
+
+    def check(self, path: str) -> None:
+        """A damaged table may still be readable, with other numbers in it."""
+        sha256 = self.contents.info.files_sha256 if path == FILES else self._sha256s.get(path)
+        if not self.store.exists(path) or storage.sha256(self.store.url(path)) != sha256:
+            raise DamagedError(f"{self.store.url(path)} is missing or damaged. Fetch it again.")
 
     def table(self, name: str) -> pa.Table:
         """A manifest or an annotation table, such as clips or narrations, for these videos."""
@@ -212,4 +225,8 @@ def chosen(what: str, choice: Choice, known: Collection[str]) -> set[str]:
 def open_release(url: str | os.PathLike[str]) -> Release:
     """The version in this folder or S3 prefix, or else the latest one below it."""
     store = find_versions(url)[-1]
-    return Release(store, read_contents(store))
+    release = Release(store, read_contents(store))
+    documents = release.table("files").filter(pc.field("kind") == "document")["path"].to_pylist()
+    for path in (FILES, *(path for path in documents if path.endswith(".parquet"))):
+        release.check(path)
+    return release

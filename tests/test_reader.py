@@ -1,6 +1,7 @@
 import shutil
 
 import numpy as np
+import pyarrow.parquet as pq
 import pytest
 
 from egoveil.errors import EgoveilError, UsageError
@@ -59,6 +60,14 @@ def test_a_copied_subset_is_a_sound_release(released, uids, place):
     assert not holding(place, uids["long"])
     with pytest.raises(UsageError, match="in use"):
         released.copy_to(place)
+
+
+def test_a_table_that_was_altered_is_not_read(released, uids, tmp_path):
+    folder = shutil.copytree(folder_of(released), tmp_path / "v1")
+    for path in (f"imu/{uids['long']}.parquet", "manifests/splits.parquet"):
+        pq.write_table(pq.read_table(folder / path).slice(1), folder / path)
+        with pytest.raises(EgoveilError, match=f"{path} is missing or damaged"):
+            open_release(folder)[uids["long"]].imu()
 
 
 def test_a_damaged_file_is_not_copied_and_the_copy_goes_on_later(released, uids, tmp_path):

@@ -196,8 +196,10 @@ def read_info(store: storage.Store) -> Info:
 def read_parquet(store: storage.Store, path: str, **options: object) -> pa.Table:
     try:
         with store.open(path) as file:
-            return pq.ParquetFile(file).read(**options)
-    except (OSError, pa.ArrowException) as error:
+            table = pq.ParquetFile(file).read(**options)
+        table.validate(full=True)
+        return table
+    except (OSError, ValueError, pa.ArrowException) as error:
         cause = getattr(error, "strerror", None) or "it is damaged"
         raise DamagedError(f"{store.url(path)}: {cause}. Fetch it again.") from None
 
