@@ -68,6 +68,20 @@ class ClusterJob:
     counters: dict[str, int] = field(default_factory=dict)
     is_local = False
 
+    @property
+    def is_dry(self) -> bool:
+        return self.service.is_dry
+
+    def must_reach(self, place: str) -> None:
+        if not (self.service.shares_files or storage.is_s3(place)):
+            raise UsageError(
+                f"{place} is a path on this machine, which a cluster's workers cannot reach. "
+                "Give an s3:// address."
+            )
+
+    def use_at_most(self, workers: int) -> None:
+        pass
+
     def begin(self, function: Callable[..., Any], *arguments: Any, then: Any = None) -> None:
         pass
 
@@ -81,7 +95,7 @@ class ClusterJob:
                 lambda empty: build(empty, mailbox, pages, graph, arguments), self.size, len(items)
             )
 
-        if self.service.is_dry:
+        if self.is_dry:
             raise DryRun(run().job.proto_pipeline)
         try:
             mailbox.post(items, pages)
@@ -118,7 +132,7 @@ def relaying(mailbox: Mailbox, watch: Watcher | None) -> Iterator[None]:
 
 @contextmanager
 def cluster_job(
-    places: Sequence[str], workers: int | None, words: Sequence[str], watch: Watcher | None
+    workers: int | None, words: Sequence[str], watch: Watcher | None
 ) -> Iterator[ClusterJob]:
     options = parse(words)
     name = options.get_all_options()["runner"] or ""
@@ -132,12 +146,6 @@ def cluster_job(
         "disable_logging_submission_environment"
     )
     service = SERVICES[name.lower()](options)
-    for place in places:
-        if not (service.shares_files or storage.is_s3(place)):
-            raise UsageError(
-                f"{place} is a path on this machine, which the workers of {name} cannot reach. "
-                "Give an s3:// address."
-            )
     try:
         yield ClusterJob(service, workers or SPREAD_OVER, watch)
     finally:

@@ -23,8 +23,21 @@ class Runner(Protocol):
         ...
 
     @property
+    def is_dry(self) -> bool:
+        """Then `execute` raises DryRun."""
+        ...
+
+    @property
     def counters(self) -> dict[str, int]:
         """Beam's counters, once a graph has ended."""
+        ...
+
+    def must_reach(self, place: str) -> None:
+        """Refuse an address that the workers cannot reach."""
+        ...
+
+    def use_at_most(self, workers: int) -> None:
+        """On this machine, before any work."""
         ...
 
     def execute(
@@ -74,6 +87,8 @@ def open_runner(
     else:
         from egoveil.pipelines.cluster import cluster_job
 
-        opening = cluster_job(places, workers, beam_options, watch)
+        opening = cluster_job(workers, beam_options, watch)
     with opening as runner:
+        for place in places:
+            runner.must_reach(place)
         yield runner

@@ -32,7 +32,7 @@ class LocalJob:
     results: list[Any] = field(default_factory=list)
     begun: list[tuple[Any, Future[Any]]] = field(default_factory=list)
     counters: dict[str, int] = field(default_factory=dict)
-    is_local = True
+    is_local, is_dry = True, False
     accelerator = None
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -46,6 +46,12 @@ class LocalJob:
     def calls_ahead(self) -> int:
         # Twice as many as workers, so that none waits for Beam to hand over the next.
         return 2 * self.size
+
+    def must_reach(self, place: str) -> None:
+        pass
+
+    def use_at_most(self, workers: int) -> None:
+        self.pool.shrink(workers)
 
     def execute(
         self, store: object, graph: Callable[..., Any], items: Sequence[Any], *arguments: Any

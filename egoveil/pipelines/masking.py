@@ -46,6 +46,9 @@ def choose(
     if fill is not None and fill not in get_args(Fill):
         raise UsageError(f"There is no fill {fill!r}. Choose soft or solid.")
     detection = choose_detection(face_detectors, plate_detectors, quality)
+    for model in detection.models if detection else ():
+        if model.backend != "builtin":
+            runner.must_reach(model.url)
     trial = partial(try_out, detection) if runner.is_local else None
     return Choices(fill, detection, *choose_device(device, trial))
 

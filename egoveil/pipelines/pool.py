@@ -115,6 +115,12 @@ class Pool:
         self._closing = threading.Lock()
         self._closed = False
 
+    def shrink(self, size: int) -> None:
+        while self.size > size:
+            self.size -= 1
+            if worker := self._workers.pop(self._free.get(), None):
+                worker.end()
+
     def submit(self, function: Callable[..., T], *arguments: Any) -> "Future[T | Failed]":
         """`function` must be importable."""
         return self._threads.submit(self._call, pickle.dumps((function, arguments)))

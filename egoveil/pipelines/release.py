@@ -1,8 +1,10 @@
 """The release job: approved, consented video out, as the next version at a destination."""
 
 import os
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, cast, get_args
+from typing import get_args
 
 from egoveil import storage
 from egoveil.errors import EgoveilError, UsageError
@@ -13,10 +15,11 @@ from egoveil.manifests.release.contents import Codec, Contents, Info, Layout
 from egoveil.manifests.release.destination import Destination, next_version
 from egoveil.manifests.release.ledger import last_scheme, refuse_second_scheme
 from egoveil.manifests.splits import check_scheme
-from egoveil.pipelines.local import Watcher, local_job
+from egoveil.pipelines.launch import Runner, open_runner
+from egoveil.pipelines.local import Watcher
 from egoveil.pipelines.pool import Failed
 from egoveil.transforms.release.assemble import Terms, assemble, publish, with_labels
-from egoveil.transforms.release.files import File, Refused, Settings
+from egoveil.transforms.release.files import File, Refused, Settings, check
 from egoveil.transforms.release.gate import Held
 from egoveil.transforms.release.selection import Clips, Selection, select
 
@@ -47,6 +50,7 @@ def release(
     name: str | None = None,
     license: str | None = None,
     workers: int | None = None,
+    beam_options: Sequence[str] = (),
     watch: Watcher | None = None,
 ) -> Summary:
     """Write the next version below `to`. It appears whole, or an error is raised.
@@ -72,7 +76,9 @@ def release(
     else:
         listed = read_clips(storage.absolute(clips), store)
     settings = Settings(destination.url, layout, codec, small)
-    summary = draft(store, destination, listed, settings, terms, workers, watch)
+    places, preload = [store.root, destination.url], ["egoveil.transforms.release.files"]
+    with open_runner(places, preload, workers, beam_options, watch) as runner:
+        summary = draft(store, destination, listed, settings, terms, runner)
     if summary.contents is None:
         return summary
     contents = publish(store, destination, with_labels(store, summary.contents))
@@ -85,15 +91,15 @@ def draft(
     clips: Clips,
     settings: Settings,
     terms: Terms,
-    workers: int | None,
-    watch: Watcher | None,
+    runner: Runner,
 ) -> Summary:
     """The gate, the videos' files and the tables. What was kept of each record ends with it."""
     selection = select(dataset, clips)
     if not selection.chosen:
         return Summary(destination.url, None, in_order(selection))
-    destination.begin()
-    files = make_files(dataset, settings, selection, workers, watch)
+    if not runner.is_dry:
+        destination.begin()
+    files = make_files(dataset, settings, selection, runner)
     contents = assemble(dataset, destination, selection, files, settings, terms)
     if contents is None:
         destination.abandon()
@@ -123,26 +129,28 @@ def scheme_for(dataset: Dataset, before: Info | None, layout: Layout, asked: str
 
 
 def make_files(
-    dataset: Dataset,
-    settings: Settings,
-    selection: Selection,
-    workers: int | None,
-    watch: Watcher | None,
+    dataset: Dataset, settings: Settings, selection: Selection, runner: Runner
 ) -> list[File]:
     """Videos that fail the gate's second half are held. Any other failure stops the release."""
-    with local_job(workers, ["egoveil.transforms.release.files"], watch) as job:
-        # Beam is slow to import, so that happens while the workers start.
-        from egoveil.pipelines.release_graph import release_graph
+    orders = [candidate.order for candidate in selection.chosen.values()]
+    for order in orders[: runner.size]:
+        runner.begin(check, dataset, settings, order)
+    from egoveil.pipelines.release_graph import release_graph
 
-        orders = [candidate.order for candidate in selection.chosen.values()]
-        release_graph(dataset, settings, orders, job.token)
-    files, errors = [], {}
-    for uid, result in cast(list[tuple[str, Any]], job.results):
+    results = runner.execute(dataset, release_graph, orders, dataset, settings)
+    made = Counter(uid for uid, path in results if path)
+    errors = {
+        uid: "a result was lost."
+        for uid in selection.chosen
+        if results.get((uid, None)) != made[uid]
+    }
+    files = []
+    for (uid, _), result in results.items():
         if isinstance(result, Refused):
             selection.hold(uid, result.reason)
         elif isinstance(result, Failed):
             errors[uid] = result.error
-        else:
+        elif isinstance(result, list):
             files += result
     if failed := sorted(errors.keys() & selection.chosen.keys()):
         others = f" and {len(failed) - 1:,} more" if failed[1:] else ""

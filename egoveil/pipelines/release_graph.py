@@ -1,43 +1,49 @@
 """The Beam graph of `egoveil release`: check each video's hashes, then make each of its files."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 from egoveil.manifests.dataset import Dataset
-from egoveil.pipelines.local import JOBS, Advance
-from egoveil.pipelines.runner import InWorkers, beam, local_pipeline
+from egoveil.pipelines.graph import InWorkers, Link, Spread, beam, count
+from egoveil.pipelines.local import Advance
+from egoveil.pipelines.pool import Failed
 from egoveil.transforms.release import files
-from egoveil.transforms.release.files import Order, Settings
+from egoveil.transforms.release.files import Order, Settings, Wanted
 
-STOPPED = "stopped"
+CHECKED = "checked"
 
 
-def files_of(checked: tuple[Order, Any], token: str) -> Iterator[Any]:
-    order, result = checked
+def files_of(checked: tuple[Order, Any], link: Link) -> Iterator[Any]:
+    uid, result = checked[0].video_uid, checked[1]
+    count("failures", isinstance(result, Failed))
     if isinstance(result, list):
-        JOBS[token].watch(Advance(planned_frames=sum(len(wanted.frames) for wanted in result)))
-        yield from result
-    else:
-        yield beam.pvalue.TaggedOutput(STOPPED, (order, result))
+        link.watch(Advance(planned_frames=sum(len(wanted.frames) for wanted in result)))
+        yield uid, result
+        result = len(result)
+    yield beam.pvalue.TaggedOutput(CHECKED, ((uid, None), result))
 
 
-def report(finished: tuple[Any, Any], token: str) -> None:
-    JOBS[token].results.append((finished[0].video_uid, finished[1]))
+def by_file(made: tuple[Wanted, Any]) -> tuple[tuple[str, str], Any]:
+    wanted, result = made
+    count("failures", isinstance(result, Failed))
+    count("frames", len(wanted.frames) if isinstance(result, list) else 0)
+    return (wanted.video_uid, wanted.names[0][1]), result
 
 
-def release_graph(
-    dataset: Dataset, settings: Settings, orders: Sequence[Order], token: str
-) -> None:
-    with local_pipeline() as pipeline:
-        planned = (
-            pipeline
-            | "Approved" >> beam.Create(orders, reshuffle=False)
-            | "Check" >> beam.ParDo(InWorkers(token, files.check, dataset, settings))
-            | "Plan" >> beam.FlatMap(files_of, token).with_outputs(STOPPED, main="wanted")
-        )
-        made = (
-            planned.wanted
-            | "Spread" >> beam.Reshuffle()
-            | "Make" >> beam.ParDo(InWorkers(token, files.make, dataset, settings))
-        )
-        _ = (planned[STOPPED], made) | beam.Flatten() | beam.Map(report, token)
+def release_graph(orders: Any, link: Link, dataset: Dataset, settings: Settings) -> Any:
+    """Emits (uid, None) with how many contents a video has, and (uid, path) with their files.
+
+    Either may have a `Refused` or a `Failed` in their place.
+    """
+    planned = (
+        orders
+        | "Check" >> InWorkers(link, files.check, dataset, settings)
+        | "Plan" >> beam.FlatMap(files_of, link).with_outputs(CHECKED, main="wanted")
+    )
+    made = (
+        planned.wanted
+        | "Spread" >> Spread()
+        | "Make" >> InWorkers(link, files.make, dataset, settings)
+        | "Key" >> beam.Map(by_file)
+    )
+    return (planned[CHECKED], made) | beam.Flatten()

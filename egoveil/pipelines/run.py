@@ -70,8 +70,11 @@ def run(
     places, root = addresses(inputs), storage.absolute(dataset)
     with open_runner([root, *places], PRELOAD, workers, beam_options, watch) as runner:
         from egoveil.pipelines import masking
+        from egoveil.transforms.devices import gpu_workers
 
         choices = masking.choose(fill, face_detectors, plate_detectors, quality, device, runner)
+        if choices.device == "cuda" and runner.is_local and not workers:
+            runner.use_at_most(gpu_workers(runner.size))
         store, found = masking.gather_inputs(places, dataset)
         if not found.recordings:
             return Summary(store.root)

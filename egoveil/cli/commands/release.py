@@ -3,6 +3,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
+from egoveil.cli.beam_options import BeamOptions, JobCommand, WorkersOption
 from egoveil.cli.commands.split import SCHEME_HELP, Scheme, show_shares
 from egoveil.cli.output import DatasetOption, clock, count, say, watching
 from egoveil.errors import UsageError
@@ -14,7 +15,9 @@ app = typer.Typer()
 AS_BEFORE = "Default: as in the last version"
 
 
-@app.command(epilog="Example: egoveil release --dataset study --to s3://shared/study")
+@app.command(
+    cls=JobCommand, epilog="Example: egoveil release --dataset study --to s3://shared/study"
+)
 def release(
     dataset: DatasetOption,
     to: Annotated[
@@ -47,9 +50,8 @@ def release(
     license: Annotated[
         str | None, typer.Option(help=f"The licence's name or address. {AS_BEFORE}.")
     ] = None,
-    workers: Annotated[
-        int | None, typer.Option(min=1, help="Worker processes: one for each core by default.")
-    ] = None,
+    workers: WorkersOption = None,
+    beam_options: BeamOptions = None,
 ) -> None:
     """Write the approved, consented videos as a new version, with splits, clips and a card.
 
@@ -71,6 +73,7 @@ def release(
             name=name,
             license=license,
             workers=workers,
+            beam_options=beam_options or (),
             watch=watch,
         )
     report(summary)
