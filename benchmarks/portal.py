@@ -17,7 +17,6 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import cv2
-import httpx
 import numpy as np
 import pyarrow as pa
 
@@ -28,21 +27,24 @@ from egoveil.manifests.dataset import open_dataset, recording_path
 from egoveil.manifests.facts import Facts
 from egoveil.manifests.ledger import covers
 from egoveil.manifests.records import Record, Scan
+from egoveil.manifests.review import Approval, Review
 from egoveil.portal.accounts import open_accounts
-from egoveil.portal.web import Portal, csrf_token
+from egoveil.portal.web import Portal
+from egoveil.transforms.audio import RATE_HZ, encode_samples
 from egoveil.transforms.cameras import find
 from egoveil.transforms.decode import pictures
 from egoveil.transforms.encode import SEGMENT_FRAMES, Part, join, segments
 from egoveil.transforms.evaluate import Video, read_labels
 from egoveil.transforms.prepare import prepare
-from egoveil.transforms.render import publish, segment_key
+from egoveil.transforms.render import audio_key, publish, segment_key
 from egoveil.transforms.review.cards import cards, read_tracks
 from egoveil.transforms.review.crops import CROPS, crops_path, cut, jpeg
 from egoveil.transforms.review.drawing import draw
 from egoveil.transforms.review.misses import likely_misses
 from egoveil.transforms.revision import wanted_revision
+from tests.portal_tools import chromium, client_for
 
-RECORDINGS, TRACKS, GRID = 10_000, 5_000, 20
+RECORDINGS, TRACKS = 10_000, 5_000
 LOOP = 3 * SEGMENT_FRAMES
 
 
@@ -57,13 +59,16 @@ def looped(table, times, tracks=0):
 
 
 def long_recording(clips, dataset, folder):
-    """The start of a clip, over and over until it has TRACKS tracks. Nothing is encoded."""
+    """The start of a clip, over and over until it has TRACKS tracks. Its sound is noise."""
     clip = next(clips.records())
     tables = {name: clips.read_table(path) for name, path in clip.scan if name.endswith("_path")}
     tables = {name: x.filter(x["frame"].to_numpy() < LOOP) for name, x in tables.items()}
     numbers = np.unique(tables["masks_path"]["track"])
     times = -(-TRACKS // len(numbers))
-    join([Part(clips.url(clip.render.video_path), range(LOOP))] * times, None, folder / "long.mp4")
+    noise = np.random.default_rng(0).normal(0, 0.05, (2, RATE_HZ)).astype(np.float32)
+    encode_samples([noise] * (times * LOOP // FPS), 2, sound := folder / "long.m4a")
+    parts = [Part(clips.url(clip.render.video_path), range(LOOP))] * times
+    join(parts, str(sound), folder / "long.mp4")
     recording = prepare(dataset, find([str(folder / "long.mp4")]).recordings[0], {})
     uid = recording.video_uid
     paths = {name: recording_path(uid, f"scan-long/{name}.parquet") for name in tables}
@@ -87,23 +92,30 @@ def long_recording(clips, dataset, folder):
     every = segments(recording.num_frames)
     keys = tuple(segment_key(recording, x, revision.boxes_in(x), (), "soft") for x in every)
     dataset.copy(str(folder / "long.mp4"), video)
-    before = clip.render.model_copy(update={"segment_keys": keys, "video_path": video})
+    made = {"segment_keys": keys, "audio_key": audio_key(recording, ()), "video_path": video}
+    before = clip.render.model_copy(update=made)
     dataset.change_record(uid, lambda _: record.model_copy(update={"render": before}))
-    publish(dataset, uid)
-    return clip
+    return publish(dataset, uid)
 
 
 def build(clips, folder):
     folder = Path(folder).resolve()
     dataset = open_dataset(folder / "dataset", create=True)
-    clip = long_recording(open_dataset(clips), dataset, folder)
-    (folder / "uid").write_text(dataset.names("recordings")[0])
+    record = long_recording(open_dataset(clips), dataset, folder)
+    (folder / "uid").write_text(record.video_uid)
+    approval = Approval(
+        reviewer="somebody",
+        approved_at="2027-01-01T00:00:00+00:00",
+        source_sha256=[record.recording.components[0].source.sha256],
+        **record.render.model_dump(include={"revision", "video_sha256"}),
+    )
     for n in range(RECORDINGS - 1):
-        recording = clip.recording.model_copy(update={"video_uid": str(uuid.uuid4())})
-        other = clip.model_copy(update={"recording": recording, "facts": Facts(site=f"s{n % 12}")})
+        recording = record.recording.model_copy(update={"video_uid": str(uuid.uuid4())})
+        review = Review(approval=approval, active_s=60) if n % 2 else Review()
+        own = {"recording": recording, "facts": Facts(site=f"Site {n % 13}"), "review": review}
         path = Path(dataset.url(recording_path(recording.video_uid, "record.json")))
         path.parent.mkdir()
-        path.write_text(other.model_dump_json())
+        path.write_text(record.model_copy(update=own).model_dump_json())
 
 
 @contextmanager
@@ -115,28 +127,47 @@ def timed(what):
 
 def speed(folder):
     dataset, uid = open_dataset(f"{folder}/dataset"), Path(folder, "uid").read_text()
-    portal, name = Portal(dataset, open_accounts(dataset), None), uuid.uuid4().hex
-    token = portal.accounts.start_session(portal.accounts.add(name, "reviewer", None).name)
+    portal = Portal(dataset, open_accounts(dataset), None)
     command = [sys.executable, "-m", "egoveil", "serve", "--port", "0", "--dataset", dataset.root]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
         try:
-            client = httpx.Client(
-                base_url=re.search(r"http://[\d.:]+", server.stdout.readline())[0],
-                cookies={portal.cookie: token},
-                headers={"X-CSRF-Token": csrf_token(token)},
-                event_hooks={"response": [httpx.Response.raise_for_status]},
-                timeout=120,
-                trust_env=False,
-            )
-            measure(client, f"/api/recordings/{uid}")
+            url = re.search(r"http://[\d.:]+", server.stdout.readline())[0]
+            client = client_for(portal, url, "benchmark")
+            client.event_hooks["response"] = [lambda answer: answer.raise_for_status()]
+            with timed("Reading every record, once after a start"):
+                while "still being read" in client.get("/review").text:
+                    time.sleep(1)
+            pages(url, uid, dict(client.cookies))
+            edits(client, f"/api/recordings/{uid}")
         finally:
             server.terminate()
 
 
-def measure(client, api):
+def pages(url, uid, cookies):
+    with chromium() as browser:
+        context = browser.new_context(base_url=url)
+        context.add_cookies([{"name": k, "value": v, "url": url} for k, v in cookies.items()])
+        page = context.new_page()
+        page.goto("/sign-in")
+        for _ in range(3):
+            with timed("Queue in Chromium"):
+                page.goto("/review")
+        for when in ("never opened before", "again", "again"):
+            with timed(f"Cards with their pictures in Chromium, {when}"):
+                page.goto(f"/review/{uid}", wait_until="commit")
+                page.wait_for_function("() => document.querySelector('[aria-busy=false]')")
+            page.wait_for_timeout(1000)
+        page.keyboard.type("3u")
+        page.wait_for_timeout(5000)
+        page.keyboard.press("Space")
+        reached, speed = page.inner_text("#clock"), page.inner_text("#speeds [aria-pressed=true]")
+        print(f"After 5 s of watching at 8x: {reached}, at {speed}")
+
+
+def edits(client, api):
     def decide(**edit):
-        sent = {"request": uuid.uuid4().hex, "seen": 1 << 30, "edit": edit}
-        return client.post(f"{api}/decisions", json=sent).json()["state"]
+        sent = {"request": uuid.uuid4().hex, "seen": 0, "edit": edit}
+        client.post(f"{api}/decisions", json=sent)
 
     def vote_on(some):
         times_ms = []
@@ -153,34 +184,27 @@ def measure(client, api):
         video = f"{api}/video/{state['render']['video_sha256']}"
         client.get(video, headers={"Range": "bytes=0-1000000"})
 
-    with timed("Reading every record, once after a start"):
-        while "still being read" in client.get("/review").text:
-            time.sleep(0.5)
-    with timed("Queue"):
-        client.get("/review")
-    with timed("Cards with the first grid's crops, never opened before"):
-        state, found = client.get(f"{api}/state").json(), client.get(f"{api}/cards").json()["cards"]
-        grid = [card["tracks"][0] for card in found[:GRID]]
-        client.get(f"{api}/crops", params={"scan_key": "long", "card": grid})
-    frames = max(card["end"] for card in found)
-    print(f"  {sum(len(x['tracks']) for x in found)} tracks, {len(found)} cards, {frames} frames")
+    state, found = client.get(f"{api}/state").json(), client.get(f"{api}/cards").json()["cards"]
+    minutes = max(card["end"] for card in found) / FPS / 60
+    print(f"{sum(len(x['tracks']) for x in found)} tracks, {len(found)} cards, {minutes:.1f} min")
     with timed("Likely misses"):
         client.get(f"{api}/misses")
-    until_playable()
     fresh = [card for card in found if str(card["tracks"][0]) not in state["votes"]]
     print("Decision:", vote_on(fresh[:100]))
-    start = (state["number"] % 97 + 1) * SEGMENT_FRAMES
-    for n, (where, frame) in enumerate([("within a segment", 120), ("across two", 2 * 240 + 10)]):
-        with timed(f"Box tracked, {where}, nothing decoded ahead"):
+    start = len(state["additions"]) * LOOP
+    for where, frame, ahead in [("one segment", 120, True), ("two segments", 490, False)]:
+        if ahead:
+            client.post(f"{api}/frames/{start + frame}/ready")
+        with timed(f"Box tracked, {'decoded while it was drawn' if ahead else 'from nothing'}"):
             decide(kind="draw", label="screen", box=[start + frame, 800, 400, 960, 560])
-        with timed("  then playable"):
-            if n:
+        with timed(f"  then playable, in {where}"):
+            if ahead:
+                time.sleep(2)
                 print("  decision meanwhile:", vote_on(fresh[100:120]))
             until_playable()
-    client.post(f"{api}/frames/{start + 1000}/ready")
-    with timed("Box tracked, decoded while it was drawn"):
-        decide(kind="draw", label="screen", box=[start + 1000, 800, 400, 960, 560])
-    until_playable()
+    with timed("A blanked second playable, with all of the sound encoded again"):
+        decide(kind="blank", start_frame=start + 1000, end_frame=start + 1030)
+        until_playable()
 
 
 def leaking_frames(dataset, record, labels):

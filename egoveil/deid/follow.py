@@ -18,12 +18,14 @@ from egoveil.deid.tracking import boxes_of, carry
 
 LARGEST_SIDE_PX = 960
 PATCH_PX = 32  # the longer side of the picture that is looked for
-SEARCH_PX = 10  # in the same scale
+SEARCH_PX = 10  # in the same scale, and further by the box's doubt
 SCALES = (1.0, 0.96, 1.04)
 FOUND_CORRELATION = 0.7
 FLAT_DEVIATION = 3.0  # a patch with less detail would be found anywhere
 MARGIN = 0.08  # of the box's width and height, on each side
 DOUBT_KEPT = 0.5  # by a frame in which it is found
+# A thing that no longer looks the same is turning or partly covered, and the flow slips off it.
+DOUBT_UNFOUND, MOST_DOUBT_UNFOUND = 0.01, 0.4  # of the box's width and height, a frame and in all
 GONE_AFTER = 30  # frames outside the picture
 LOST_AFTER = 15  # frames without being found
 
@@ -72,7 +74,8 @@ def turn(roll_rad: float) -> Array:
 def find(view: View, template: Array, box: Array, roll_rad: float) -> Array | None:
     """The box, moved and scaled to where the template is, if that is near."""
     best, found = FOUND_CORRELATION, None
-    size = np.array(template.shape[::-1]) + 2 * SEARCH_PX
+    search_px = SEARCH_PX + round(PATCH_PX * min(box[4:].max() / box[2:4].max(), 0.5))
+    size = np.array(template.shape[::-1]) + 2 * search_px
     for scale in SCALES:
         step_px = scale * box[2:4].max() / PATCH_PX
         around = patch(view, box[:2], step_px, roll_rad, size)
@@ -81,7 +84,7 @@ def find(view: View, template: Array, box: Array, roll_rad: float) -> Array | No
         )
         # Another size must be clearly better, or the box would breathe.
         if score > best + (0.01 if found is not None else 0):
-            shift = turn(roll_rad) @ (np.array(place) - SEARCH_PX) * step_px
+            shift = turn(roll_rad) @ (np.array(place) - search_px) * step_px
             doubt = box[4:] * DOUBT_KEPT + np.abs(shift) / 2
             best, found = score, np.concatenate([box[:2] + shift, box[2:4] * scale, doubt])
     return found
@@ -107,6 +110,8 @@ def follow(seen: Sequence[View], start: int, corners: Array, *, backwards: bool)
             usable = inside and template.std() > FLAT_DEVIATION
             found = find(seen[index], template, box, roll_rad) if usable else None
             box, unfound = (box, unfound + 1) if found is None else (found, 0)
+            if usable and 0 < unfound * DOUBT_UNFOUND <= MOST_DOUBT_UNFOUND:
+                box[4:] += DOUBT_UNFOUND * box[2:4]
         half = np.abs(turn(roll_rad)) @ (box[2:4] * growth) * (0.5 + MARGIN) + box[4:]
         centre = box[:2] + offset * box[2:4]
         mask = np.concatenate([centre - half, centre + half])

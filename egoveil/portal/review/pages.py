@@ -17,7 +17,7 @@ from egoveil.manifests.records import Record
 from egoveil.portal.accounts import User
 from egoveil.portal.review.desk import TheDesk, TheRecord
 from egoveil.portal.review.state import STAGES, stage, title
-from egoveil.portal.web import Portal, Reviewer, ThePortal, duration, page
+from egoveil.portal.web import Portal, Reviewer, ThePortal, page
 from egoveil.transforms.encode import SEGMENT_FRAMES
 from egoveil.transforms.review.decide import audit_obstacle
 from egoveil.transforms.review.unmasked import read_views
@@ -162,7 +162,7 @@ def review(request: Request, user: Reviewer, record: TheRecord) -> Response:
 def in_words(decision: Decision) -> str:
     action = decision.action
     if isinstance(action, Vote):
-        verb = {"remove": "Asked to remove", "keep": "Kept", "retract": "Took back removing"}
+        verb = {"remove": "Voted to remove", "keep": "Kept", "retract": "Took back removing"}
         alone = action.kind == "remove" and decision.one_reviewer
         things = [f"track {n}" for n in action.tracks] + [f"no. {n}" for n in action.additions]
         more = f" and {len(things) - 8} more" if len(things) > 8 else ""
@@ -173,8 +173,8 @@ def in_words(decision: Decision) -> str:
         verb_ = f"Changed no. {action.replaces}:" if action.replaces else "Drew a box:"
         return f"{verb_} {action.label}, {frames}"
     if isinstance(action, Hide):
-        times = f"{duration(action.start_frame / FPS)} to {duration(action.end_frame / FPS)}"
-        return f"{'Blanked' if action.kind == 'blank' else 'Muted'} {times}. {action.note}"
+        frames = f"frames {action.start_frame} to {action.end_frame - 1}"
+        return f"{'Blanked' if action.kind == 'blank' else 'Muted'} {frames}. {action.note}"
     if action.kind == "withhold":
         return f"Withheld the recording. {action.note}"
     if action.kind == "approve":

@@ -33,7 +33,7 @@ function label() {
 let saving = false;
 async function judge(kind) {
   if (saving || !isShown()) return;
-  const note = kind === "leak" ? await ask("A leak in this frame?", "The approval becomes void.", "Send it back", "What shows, and where?") : "";
+  const note = kind === "leak" ? await ask("A leak in this frame?", "The approval becomes void.", "Send it back", { noteLabel: "What shows, and where?" }) : "";
   if (note === null) return;
   saving = true;
   const saved = await decide({ kind, note, frame: player.frame, video_sha256: player.sha256 });

@@ -102,13 +102,16 @@ export function moveChoice(key) {
   if (next >= shown.first && next < shown.first + shown.views.length) choose(next);
 }
 
+export function countSeen() {
+  if (!shown.pictured) return;
+  const ranks = new Set(cards.slice(0, shown.first + GRID).map((card) => card.rank));
+  while (ranks.has(seen.cards)) seen.cards += 1;
+}
+
 /** Whether there was another grid that way. */
 export function turn(direction) {
   const first = shown.first + direction * GRID;
-  if (direction > 0) {
-    const ranks = new Set(cards.slice(0, first).map((card) => card.rank));
-    while (ranks.has(seen.cards)) seen.cards += 1;
-  }
+  if (direction > 0) countSeen();
   if (first < 0 || first >= cards.length) return false;
   choose(first);
   return true;

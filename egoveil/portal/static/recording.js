@@ -67,11 +67,12 @@ function calm() {
 }
 
 /** Resolves with the note, or with null if the person cancels. */
-export function ask(title, words, yes, noteLabel) {
+export function ask(title, words, yes, { noteLabel, no = "Cancel" } = {}) {
   const dialog = $("question");
   dialog.querySelector("h2").textContent = title;
   dialog.querySelector("p").textContent = words;
   dialog.querySelector("button").textContent = yes;
+  dialog.querySelector("button + button").textContent = no;
   dialog.querySelector("label").hidden = !noteLabel;
   dialog.querySelector("label span").textContent = `${noteLabel} This note stays private.`;
   dialog.querySelector("input").value = dialog.returnValue = "";

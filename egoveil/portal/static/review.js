@@ -160,7 +160,7 @@ async function hideSpan(kind) {
   stop();
   const [start_frame, last] = [timeline.mark, position()].sort((a, b) => a - b);
   const [verb, goes] = kind === "blank" ? ["Blank", "The picture, sound, sensors and gaze go."] : ["Mute", "The sound goes."];
-  const note = await ask(`${verb} ${clock(start_frame)} to ${clock(last + 1)}?`, `${goes} The video keeps its length.`, verb, "Why?");
+  const note = await ask(`${verb} ${clock(start_frame)} to ${clock(last + 1)}?`, `${goes} The video keeps its length.`, verb, { noteLabel: "Why?" });
   if (note === null) return;
   timeline.mark = null;
   hint();
@@ -169,7 +169,7 @@ async function hideSpan(kind) {
 
 async function withhold() {
   stop();
-  const note = await ask("Withhold this recording?", "It stays in the dataset, and goes into no release.", "Withhold", "Why?");
+  const note = await ask("Withhold this recording?", "It stays in the dataset, and goes into no release.", "Withhold", { noteLabel: "Why?" });
   if (note !== null) edits.add({ kind: "withhold", note });
 }
 
@@ -190,7 +190,7 @@ async function approve() {
   if ((await ask("Approve this video?", words.filter(Boolean).join("\n"), "Approve")) === null) return;
   if ((await decide({ kind: "approve", video_sha256 })) === null) return;
   hint();
-  if ((await ask("Approved", "Somebody else can now audit it.", "Review the next")) !== null) location.assign("/review/next");
+  if ((await ask("Approved", "Somebody else can now audit it.", "Review the next", { no: "Stay here" })) !== null) location.assign("/review/next");
 }
 
 function voteOnCard(kind) {
@@ -220,8 +220,8 @@ const arrows = Object.fromEntries(["Left", "Right", "Up", "Down"].map((to) => [`
 const KEYS = {
   anywhere: {
     1: () => go("cards"),
-    2: () => go("misses"),
-    3: () => go("watch"),
+    2: () => (cards.countSeen(), go("misses")),
+    3: () => (cards.countSeen(), go("watch")),
     z: edits.undo,
     a: approve,
     w: withhold,
