@@ -7,6 +7,7 @@ import typer
 from egoveil.cli.output import clock, count, say
 
 if TYPE_CHECKING:
+    from egoveil.pipelines.estimate import Estimate
     from egoveil.pipelines.run import Summary
 
 
@@ -46,3 +47,32 @@ def report(summary: "Summary", elapsed_s: float) -> None:
     if not summary.ok:
         say("Next: put that right and run the same command again. Finished work is kept.")
         raise typer.Exit(1)
+
+
+def rounded(number: float) -> str:
+    return f"{number:,.0f}" if number >= 10 else f"{number:.2g}"
+
+
+def report_estimate(estimate: "Estimate", cores: int | None) -> None:
+    from rich.filesize import decimal
+
+    from egoveil.pipelines.pool import usable_cores
+
+    some([f"Left out: {error}" for error in estimate.unreadable], 5, "file")
+    already = f"; {estimate.already:,} already done" if estimate.already else ""
+    size = decimal(estimate.source_bytes)
+    say(f"To do: {count(estimate.recordings, 'recording')}, {size}{already}.")
+    if not estimate.recordings:
+        return
+    cores = cores or usable_cores()
+    say(f"Video: {rounded(estimate.video_s / 3600)} hours.")
+    say(
+        f"Work: {rounded(estimate.core_s / 3600)} core-hours with no GPU, or about "
+        f"{clock(estimate.core_s / cores)} on {count(cores, 'core')} like this machine's."
+    )
+    say(f"Storage: {decimal(round(estimate.stored_bytes))} in the dataset, beside the inputs.")
+    say(
+        f"This is an estimate, from the lengths of {estimate.headers:,} of "
+        f"{count(estimate.files, 'file')} and from masking {estimate.measured_s:.0f} s of "
+        f"{count(estimate.pieces, 'file')}. Nothing was written."
+    )

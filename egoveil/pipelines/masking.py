@@ -53,7 +53,8 @@ def choose(
     return Choices(fill, detection, *choose_device(device, trial))
 
 
-def mask(runner: Runner, dataset: Dataset, inputs: Inputs, choices: Choices) -> Summary:
+def mask(runner: Runner, place: Place, inputs: Inputs, choices: Choices) -> Summary:
+    dataset = open_dataset(place, create=True)
     dataset.sweep()
     asked = requests(dataset, inputs, choices, runner.size)
     start_early(runner, dataset, asked)
@@ -99,17 +100,16 @@ def start_early(runner: Runner, dataset: Dataset, asked: Sequence[Request]) -> N
             runner.begin(steps.start, dataset, request, then=partial(scan, request.spread))
 
 
-def gather_inputs(places: Sequence[str], dataset: Place) -> tuple[Dataset, Inputs]:
+def gather_inputs(places: Sequence[str], dataset: Place) -> Inputs:
     if not places:
-        store = open_dataset(dataset)
-        return store, uploaded(store)
+        return uploaded(open_dataset(dataset))
     root = storage.absolute(dataset)
     # A dataset kept in an input folder is not input, unless the user names something in it.
     named = any(f"{place}/".startswith(f"{root}/") for place in places)
     found = with_sheets(find(places, outside=None if named else root), places)
     if not found.recordings:
         raise UsageError("No video was found. Give video files, or folders that hold them.")
-    return open_dataset(dataset, create=True), found
+    return found
 
 
 def match_groups(runner: Runner, dataset: Dataset) -> list[str]:

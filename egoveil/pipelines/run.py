@@ -75,8 +75,8 @@ def run(
         choices = masking.choose(fill, face_detectors, plate_detectors, quality, device, runner)
         if choices.device == "cuda" and runner.is_local and not workers:
             runner.use_at_most(gpu_workers(runner.size))
-        store, found = masking.gather_inputs(places, dataset)
+        found = masking.gather_inputs(places, dataset)
         if not found.recordings:
-            return Summary(store.root)
+            return Summary(root)
         tell(choices.why)
-        return masking.mask(runner, store, found, choices)
+        return masking.mask(runner, dataset, found, choices)

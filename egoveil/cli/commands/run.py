@@ -1,13 +1,13 @@
 import shlex
 import time
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import typer
 
 from egoveil.cli.beam_options import BeamOptions, JobCommand, WorkersOption
 from egoveil.cli.device import DeviceOption
 from egoveil.cli.output import DatasetOption, say, watching
-from egoveil.cli.summary import report
+from egoveil.cli.summary import report, report_estimate
 
 app = typer.Typer()
 MODELS = (
@@ -42,6 +42,13 @@ def run(
         ),
     ] = None,
     device: DeviceOption = "auto",
+    estimate: Annotated[
+        bool,
+        typer.Option(
+            "--estimate",
+            help="Process nothing. Print hours of video, core-hours and storage, from a sample.",
+        ),
+    ] = False,
     workers: WorkersOption = None,
     beam_options: BeamOptions = None,
 ) -> None:
@@ -50,6 +57,18 @@ def run(
     A rerun does only what is missing. Exits with 1 if a recording failed; the others are done.
     """
     started = time.monotonic()
+    detectors: dict[str, Any] = {
+        "face_detectors": face_detector or (),
+        "plate_detectors": plate_detector or (),
+        "quality": quality,
+    }
+    if estimate:
+        from egoveil.pipelines.estimate import estimate as measure
+
+        # Beside --runner, --workers counts a cluster's cores.
+        here = None if beam_options else workers
+        report_estimate(measure(inputs or [], dataset, workers=here, **detectors), workers)
+        return
     from egoveil.pipelines import run as job
 
     with watching("Masking") as watch:
@@ -57,9 +76,7 @@ def run(
             inputs or [],
             dataset,
             fill=fill,
-            face_detectors=face_detector or (),
-            plate_detectors=plate_detector or (),
-            quality=quality,
+            **detectors,
             device=device,
             workers=workers,
             beam_options=beam_options or (),
