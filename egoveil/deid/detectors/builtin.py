@@ -27,12 +27,13 @@ NESTED = 0.7  # of the weaker box's area, likewise
 LARGEST_PX = 160
 LEVEL_RATIO = 4
 SMALLEST_IN_COPY_PX = 24
-# A doubtful face is judged again, mirrored and at the size that the model knows best. That more
-# than halves the false faces at the same recall. Plates gain nothing from it.
+# A doubtful box is judged again at the size that the model knows best, a face in a mirror. That
+# halves the false masks at the same recall. Further looks, turned or at other sizes, gain nothing.
 FACE = LABELS.index("face")
 DOUBTFUL_BELOW = 0.6
-CLOSE_UP_PX, FACE_IN_CLOSE_UP_PX = 128, 44
-MOST_CLOSE_UPS = 12
+CLOSE_UP_PX = 128
+IN_CLOSE_UP_PX = (44, 64)  # by label
+MOST_CLOSE_UPS = 20
 
 
 @cache
@@ -65,15 +66,14 @@ class BuiltinDetector:
         found, doubts, close_ups = [], [], []
         for picture, levels, *in_levels in zip(pictures, pyramids, *by_level, strict=True):
             found.append(rows := gathered(picture, levels, in_levels))
-            doubtful = np.flatnonzero((rows[:, 5] == FACE) & (rows[:, 4] < DOUBTFUL_BELOW))
-            for index in doubtful[:MOST_CLOSE_UPS]:
+            for index in np.flatnonzero(rows[:, 4] < DOUBTFUL_BELOW)[:MOST_CLOSE_UPS]:
                 doubts.append(rows[index])
-                close_ups.append(cv2.flip(close_up(picture, levels, rows[index, :4]), 1))
+                close_ups.append(close_up(picture, levels, rows[index]))
         if doubts:
             (maps,) = self._session.run(["scores"], {"yuv": np.stack(close_ups)})
             for row, scores in zip(doubts, maps, strict=True):
                 middle = slice(len(scores) // 2 - 1, len(scores) // 2 + 1)
-                row[4] = (row[4] + scores[middle, middle, FACE].max()) / 2
+                row[4] = (row[4] + scores[middle, middle, int(row[5])].max()) / 2
         return [outermost(rows[rows[:, 4] >= WEAKEST_SCORE]) for rows in found]
 
     def pyramid(self, picture: Picture) -> list[Array]:
@@ -113,16 +113,17 @@ def gathered(picture: Picture, levels: Sequence[Array], in_levels: Sequence[Arra
     return strongest(np.vstack(found))
 
 
-def close_up(picture: Picture, levels: list[Array], box: Array) -> Array:
+def close_up(picture: Picture, levels: list[Array], row: Array) -> Array:
     """The box with its surroundings, cut from the smallest copy that has detail enough."""
-    centre = (box[:2] + box[2:]) / 2
-    side_px = (box[2:] - box[:2]).max() * CLOSE_UP_PX / FACE_IN_CLOSE_UP_PX
+    centre, label = (row[:2] + row[2:4]) / 2, int(row[5])
+    side_px = (row[2:4] - row[:2]).max() * CLOSE_UP_PX / IN_CLOSE_UP_PX[label]
 
     def cut(pixels: Array) -> Array:
         scale = pixels.shape[1] / picture.width
         side = max(round(side_px * scale), 8)
         part = cv2.getRectSubPix(pixels, (side, side), (centre * scale - 0.5).tolist())
-        return shrink(part, CLOSE_UP_PX, CLOSE_UP_PX)
+        part = shrink(part, CLOSE_UP_PX, CLOSE_UP_PX)
+        return cv2.flip(part, 1) if label == FACE else part
 
     for yuv in reversed(levels):
         if side_px * yuv.shape[1] / picture.width >= CLOSE_UP_PX:
