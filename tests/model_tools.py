@@ -105,3 +105,13 @@ def watched_network(folder):
     environment = {k: v for k, v in os.environ.items() if not k.startswith(("PYTEST", "YOLO"))}
     path = os.pathsep.join(filter(None, [str(folder), os.environ.get("PYTHONPATH")]))
     return environment | {"PYTHONPATH": path}, log
+
+
+class RunsCode:
+    """In a pickle, it makes a folder if whoever loads it lets code run."""
+
+    def __init__(self, path):
+        self.path = path
+
+    def __reduce__(self):
+        return os.mkdir, (str(self.path),)

@@ -1,6 +1,5 @@
 """Other people's detectors, through their real libraries, alone and combined."""
 
-import os
 import shutil
 import subprocess
 import sys
@@ -22,7 +21,7 @@ from egoveil.transforms.demo import film
 from egoveil.transforms.demo.street import draw_car
 from egoveil.transforms.detection import choose_detection, load_detector
 from egoveil.transforms.evaluate import evaluate
-from tests.model_tools import plate_weights, watched_network, write_scrfd
+from tests.model_tools import RunsCode, plate_weights, watched_network, write_scrfd
 from tests.test_detector import face, placed
 from tests.tools import egoveil
 
@@ -156,14 +155,6 @@ def test_weights_are_known_by_content(scrfd, tmp_path):
     assert choose_detection(f"insightface:{moved}").name("builtin") != first.name("builtin")
     with pytest.raises(UsageError, match="has changed since it was chosen"):
         load_detector(second, None).detect(Picture.black(64, 64))
-
-
-class RunsCode:
-    def __init__(self, path):
-        self.path = path
-
-    def __reduce__(self):
-        return os.mkdir, (str(self.path),)
 
 
 def test_a_wrong_choice_is_refused_before_any_work(short, scrfd, tmp_path, monkeypatch):

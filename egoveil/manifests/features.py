@@ -1,6 +1,7 @@
 """SlowFast features as they are stored, and which frames each row stands for."""
 
 from collections.abc import Sequence
+from typing import Literal
 
 import numpy as np
 import pyarrow as pa
@@ -8,6 +9,8 @@ import pyarrow as pa
 from egoveil.manifests.base import FPS, Frozen, Span, column
 
 WINDOW_FRAMES, STRIDE_FRAMES, WIDTH = 32, 16, 2304
+ROW_BYTES = 4 * WIDTH
+Precision = Literal["fast", "float32"]
 WINDOWS = pa.schema(
     [
         column("window", pa.int32(), "the row of the features, from 0"),
@@ -27,7 +30,8 @@ class Features(Frozen):
     segment_keys: tuple[str, ...]  # of that video: they tell which rows outlive an edit
     stereo: bool
     weights_sha256: str
-    version: int  # of the recipe
+    precision: Precision
+    recipe: str  # a key over the three above and the code's version
     path: str
     sha256: str
     windows_path: str

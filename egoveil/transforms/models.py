@@ -22,13 +22,14 @@ class Named(Frozen):
     backend: str | None  # None for a model of the user's own, who names it at each use
     finds: str
     source: str
+    suffix: str = ".onnx"
     member: str | None = None  # the file to take, if the source is a ZIP archive
     sha256: str | None  # of the model itself
     licence: str
 
     @property
     def file_name(self) -> str:
-        return self.name + PurePosixPath(self.member or self.source.partition("?")[0]).suffix
+        return self.name + self.suffix
 
 
 CATALOGUE = (
@@ -74,6 +75,7 @@ CATALOGUE = (
         finds="features",
         source="https://dl.fbaipublicfiles.com/pytorchvideo/model_zoo/kinetics/"
         "SLOWFAST_8x8_R101.pyth",
+        suffix=".pyth",
         sha256=None,  # its makers publish none
         licence="Apache-2.0 (PyTorchVideo); trained on Kinetics-400",
     ),
@@ -96,6 +98,26 @@ def fetched() -> dict[str, Named]:
 
 def known() -> dict[str, Named]:
     return {model.name: model for model in CATALOGUE} | fetched()
+
+
+def listing() -> list[dict[str, str | None]]:
+    """Every model, and its file if that is on this machine."""
+    from egoveil.deid.detectors.builtin import MODEL
+
+    builtin = Named(
+        name="builtin",
+        backend="builtin",
+        finds="faces and plates",
+        source="made by this project: see MODEL_CARD.md beside the file",
+        sha256=storage.sha256(str(MODEL)),
+        licence="comes with egoveil; part of its training data is non-commercial (see its card)",
+    )
+    files = {name: model_store().url(model.file_name) for name, model in fetched().items()}
+    files["builtin"] = str(MODEL)
+    return [
+        model.model_dump(exclude={"suffix", "member"}) | {"file": files.get(model.name)}
+        for model in (builtin, *known().values())
+    ]
 
 
 def locate(name_or_file: str) -> tuple[str, str]:
