@@ -238,6 +238,7 @@ def test_a_withdrawal_during_a_release_keeps_them_out_of_it(study, uids, tmp_pat
 
 
 def test_a_withdrawal_at_the_last_moment_stops_the_release(study, uids, tmp_path, monkeypatch):
+    narrate(study, uids, tmp_path)
     monkeypatch.setattr(assemble, "released_tables", lambda *_: withdraw_ann(study) and {})
     with pytest.raises(EgoveilError, match="just been withdrawn"):
         release_here(study, tmp_path / "out", clips=False)

@@ -2,7 +2,6 @@
 
 import math
 import re
-import uuid
 from collections import defaultdict
 
 from egoveil.manifests.base import FPS, content_key
@@ -16,7 +15,10 @@ FRAMES, SECONDS = ("start_frame", "end_frame"), ("start_s", "end_s")
 
 
 def clip_uid(video_uid: str, frames: range) -> str:
-    return str(uuid.UUID(content_key(video_uid, frames.start, frames.stop), version=4))
+    """In the form of a version 4 UUID. That class is slow, and a release may have a million."""
+    key = content_key(video_uid, frames.start, frames.stop)
+    variant = "89ab"[int(key[16], 16) & 3]
+    return f"{key[:8]}-{key[8:12]}-4{key[13:16]}-{variant}{key[17:20]}-{key[20:]}"
 
 
 def even_clips(num_frames: int) -> tuple[range, ...]:

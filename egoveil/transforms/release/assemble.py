@@ -8,6 +8,7 @@ from importlib.metadata import version
 from egoveil import storage
 from egoveil.errors import EgoveilError
 from egoveil.manifests.annotations.release import released_tables
+from egoveil.manifests.annotations.store import imports
 from egoveil.manifests.audit import leak_rate
 from egoveil.manifests.dataset import Dataset
 from egoveil.manifests.pseudonyms import pseudonyms_of
@@ -83,6 +84,8 @@ def assemble(
 
 @seldom_collecting()
 def with_labels(dataset: Dataset, contents: Contents) -> Contents:
+    if not any(dataset.each(lambda uid: imports(dataset, uid), contents.seconds)):
+        return contents
     if tables := released_tables(dataset, contents.released()):
         fix_labelled_scheme(dataset, contents.info.scheme)
     return replace(contents, annotations=tables)
