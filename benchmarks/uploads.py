@@ -97,7 +97,7 @@ def portal_on(kind, scratch):
 
 
 def speed(folder, scratch):
-    video = long_card(folder)
+    storage.sha256(str(video := long_card(folder)))  # so that nobody waits for the disk
     for kind in ("S3", "a folder"):
         os.sync()
         if kind == "S3":
