@@ -115,7 +115,6 @@ class Network:
             values = self._conv(f"{unit}.branch2.conv_c", inner).add_(shortcut).relu_()
         return values
 
-    @torch.inference_mode()
     def rows(self, frames: Tensor, windows: Tensor) -> Tensor:
         """A float32 row for each window: 32 indices into `frames` of (count, height, width, 3)."""
         frames, windows = frames.to(self._device).to(self._dtype), windows.to(self._device)
