@@ -174,6 +174,13 @@ class Store:
         """Remove the replaced and deleted versions that a bucket keeps of a file or in a folder."""
         backend(self.root).erase_history(self.root, path)
 
+    def try_out(self) -> None:
+        """Raise if its server would lose a change, or keep what is erased."""
+        if is_s3(self.root):
+            from egoveil.storage.s3_trial import try_server
+
+            try_server(self.root)
+
     def sweep(self) -> None:
         """Remove what killed writers left."""
         backend(self.root).sweep(self.root)

@@ -149,7 +149,8 @@ def update(root: str, path: str, change: Callable[[bytes | None], bytes]) -> Non
 
 
 def delete(root: str, path: str) -> None:
-    call("delete_object", f"{root}/{path}")
+    with suppress(FileNotFoundError):  # Google's answer where Amazon says nothing
+        call("delete_object", f"{root}/{path}")
 
 
 def is_within(key: str, url: str) -> bool:

@@ -13,6 +13,7 @@ from botocore import exceptions
 from botocore.config import Config
 
 from egoveil.progress import tick
+from egoveil.storage.gcs import google_client, is_google
 
 CONNECTIONS = 32
 CHANGED = ("PreconditionFailed", "ConditionalRequestConflict")
@@ -32,7 +33,9 @@ def new_client() -> Any:
         read_timeout=30,  # with its retries, less than a worker may stay silent
         max_pool_connections=CONNECTIONS,
     )
-    return boto3.session.Session().client("s3", config=config)
+    session = boto3.session.Session()
+    made = session.client("s3", config=config)
+    return google_client(session, config) if is_google(made.meta.endpoint_url) else made
 
 
 def client() -> Any:

@@ -21,6 +21,7 @@ class Uploads(Section):
 
 def section(dataset: Dataset, process: bool = False) -> Section:
     """With `process`, each batch is run as soon as it is whole."""
+    dataset.try_out()
     desk = api.Desk(Receiver(dataset))
     bucket = urlsplit(Parts(dataset.url(UPLOADS), "any").address(0, 1, valid_s=1) or "")
     return Uploads(
