@@ -89,6 +89,19 @@ class Video:
         frames = self.frame_numbers(start_s, end_s)
         return self._between("masks_path", "frame", frames.start, frames.stop)
 
+    def windows(self, start_s: float = 0, end_s: float = math.inf) -> pa.Table | None:
+        """The frames of each window of the features that starts in the span."""
+        frames = self.frame_numbers(start_s, end_s)
+        return self._between("windows_path", "start_frame", frames.start, frames.stop)
+
+    def features(self, start_s: float = 0, end_s: float = math.inf) -> Array | None:
+        """Float32 (windows, 2304), a row for each of `windows`."""
+        if (windows := self.windows(start_s, end_s)) is None:
+            return None
+        self.release.check(path := self._path("features_path"))
+        with self.release.store.open(path) as file:
+            return np.load(file)[windows["window"].to_numpy()]
+
     def withheld(self, start_s: float = 0, end_s: float = math.inf) -> list[dict[str, Any]]:
         """The redactions that touch the span: what is black or silent on purpose, and why."""
         touching = (pc.field("start_s") < end_s) & (pc.field("end_s") > start_s)
@@ -139,7 +152,9 @@ class Release:
 
     @cached_property
     def _sha256s(self) -> dict[str, str]:
-        files = self.table("files").filter(pc.ends_with(pc.field("path"), ".parquet"))
+        files = self.table("files").filter(
+            pc.match_substring_regex(pc.field("path"), r"\.(parquet|npy)$")
+        )
         return dict(zip(files["path"].to_pylist(), files["sha256"].to_pylist(), strict=True))
 
     def check(self, path: str) -> None:

@@ -2,7 +2,9 @@
 network, which test_slowfast.py compares with the official one."""
 
 import math
+import tracemalloc
 
+import av
 import numpy as np
 import pytest
 from hypothesis import given
@@ -13,8 +15,10 @@ from egoveil.manifests.decisions import Draw, Hide
 from egoveil.manifests.derive import VIDEOS, derive
 from egoveil.manifests.features import WIDTH, window_count, window_frames
 from egoveil.pipelines.features import features
+from egoveil.transforms import gpu_decode
 from egoveil.transforms.features import steps
-from egoveil.transforms.features.plan import Job
+from egoveil.transforms.features.extract import masked_frames, rgb_of
+from egoveil.transforms.features.plan import Job, Stored
 from egoveil.transforms.release.withdraw import plan_withdrawal, withdraw
 from egoveil.transforms.render import publish
 from egoveil.transforms.withdrawn import WithdrawnError
@@ -145,3 +149,32 @@ def test_there_are_no_features_without_weights(clip, tmp_path, monkeypatch):
         with pytest.raises(UsageError, match=words):
             features(clip.dataset.root, **options)
     assert clip.record.features is None
+
+
+def test_joining_an_hour_of_rows_takes_little_memory(clip, tmp_path):
+    rows = np.lib.format.open_memmap(clip.dataset.url("x.npy"), "w+", "<f4", (7000, WIDTH))
+    rows[:, 0] = np.arange(7000)
+    tracemalloc.start()
+    steps.join(clip.dataset, [Stored("x.npy", 0)] * 7000, tmp_path / "joined")
+    peak_bytes = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak_bytes < rows.nbytes / 5
+    assert np.array_equal(np.load(tmp_path / "joined", "r")[:, 0], np.arange(7000))
+
+
+@pytest.mark.parametrize("gives_up_after", [0, 5, 99])
+def test_the_gpu_decoder_gives_the_same_frames(clip, monkeypatch, gives_up_after):
+    given = []
+
+    def until_it_gives_up(frame, decoder):
+        if len(given) == gives_up_after:
+            raise av.error.MemoryError(12, "no memory")
+        given.append(frame.pts)
+        return frame
+
+    monkeypatch.setattr(gpu_decode, "accelerator", lambda gpu: None)
+    monkeypatch.setattr(gpu_decode, "as_from_processor", until_it_gives_up)
+    url = clip.dataset.url(clip.record.render.video_path)
+    both = (map(rgb_of, masked_frames(url, range(240, FRAMES), gpu)) for gpu in (0, None))
+    assert all(np.array_equal(a, b) for a, b in zip(*both, strict=True))
+    assert len(given) == min(gives_up_after, 31)

@@ -1,7 +1,7 @@
 """SlowFast features as they are stored, and which frames each row stands for."""
 
 from collections.abc import Sequence
-from typing import Literal
+from typing import BinaryIO, Literal
 
 import numpy as np
 import pyarrow as pa
@@ -35,6 +35,15 @@ class Features(Frozen):
     path: str
     sha256: str
     windows_path: str
+
+
+def read_header(npy: BinaryIO) -> int:
+    """How many rows follow. Raises ValueError if the file is not one of features."""
+    np.lib.format.read_magic(npy)
+    shape, by_columns, kind = np.lib.format.read_array_header_1_0(npy)
+    if (shape[1:], by_columns, kind) != ((WIDTH,), False, np.dtype("<f4")):
+        raise ValueError(f"it holds {kind} of {shape}")
+    return shape[0]
 
 
 def window_count(num_frames: int) -> int:

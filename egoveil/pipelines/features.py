@@ -3,14 +3,16 @@
 import math
 import os
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import get_args
 
 from egoveil.deid.detectors.runtime import need
 from egoveil.errors import UsageError
 from egoveil.manifests.dataset import Dataset, open_dataset
 from egoveil.manifests.derive import write_manifests
-from egoveil.manifests.detection import DeviceChoice
+from egoveil.manifests.detection import Device, DeviceChoice
 from egoveil.manifests.features import Precision
 from egoveil.manifests.records import Record
 from egoveil.pipelines.launch import Runner, open_runner
@@ -24,6 +26,7 @@ from egoveil.transforms.models import SLOWFAST, locate
 from egoveil.transforms.withdrawn import is_refusal
 
 PRELOAD = ["egoveil.transforms.features.steps", "egoveil.transforms.features.model"]
+WORKER_BYTES = 2 << 30
 UNRENDERED = "its video is not rendered yet. Let `egoveil run` or the portal finish it"
 
 
@@ -79,8 +82,9 @@ def features(
             results[uid] = Failed("its result was lost. Run this again.")
             jobs.append(job)
     if jobs:
-        if chosen == "cuda" and not beam_options and workers is None:
-            workers = gpu_workers(usable_cores())
+        if workers is None and not beam_options:
+            workers = default_workers(chosen)
+            jobs = [replace(job, threads=usable_cores() // workers) for job in jobs]
         with open_runner([store.root, url], PRELOAD, workers, beam_options, watch) as runner:
             tell(why)
             results |= compute(runner, store, jobs)
@@ -91,6 +95,15 @@ def features(
         tuple(result for result in results.values() if isinstance(result, Done)),
         tuple(one for one in failed if not is_refusal(one[1])),
     )
+
+
+def default_workers(device: Device) -> int:
+    """One for each core, if the memory holds that many copies of the model."""
+    most = usable_cores()
+    with suppress(AttributeError, OSError, ValueError):  # Windows says neither; nor need a cgroup
+        most = min(most, os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // WORKER_BYTES)
+        most = min(most, int(Path("/sys/fs/cgroup/memory.max").read_text()) // WORKER_BYTES)
+    return gpu_workers(max(most, 1)) if device == "cuda" else max(most, 1)
 
 
 def chosen_records(dataset: Dataset, videos: Sequence[str], approved: bool) -> list[Record]:

@@ -84,6 +84,11 @@ class Contents:
             found.setdefault(uid, {})[sys.intern(family or "")] = sys.intern(split or "")
         return found
 
+    @property
+    def features_weights(self) -> list[str]:
+        hashes = self.tables["videos"]["features_weights_sha256"]
+        return sorted(pc.unique(hashes).drop_null().to_pylist())
+
     def label(self, video_uid: str) -> Label:
         splits = self.splits.get(video_uid, {})
         return tuple(splits.get(family, "") for family in SCHEMES[self.info.scheme])

@@ -13,6 +13,7 @@ import pyarrow as pa
 
 from egoveil.manifests.annotations.release import ego4d_files
 from egoveil.manifests.base import FPS, content_key
+from egoveil.manifests.release import ego4d_features
 from egoveil.manifests.release.contents import Contents
 from egoveil.manifests.release.schemas import NO_AUDIO_CONSENT
 
@@ -27,6 +28,7 @@ DATASETS = {
     "clips_540ss": "The clips with the short side at most 540 px",
     "imu": "Gyroscope and accelerometer samples, one CSV file a video",
     "gaze": "Gaze samples, one CSV file a video",
+    ego4d_features.DATASET: "SlowFast features of the masked videos, one .pt file a video",
     "annotations": "Narrations, without those of test videos",
 }
 FROM_VIDEO = (
@@ -221,12 +223,22 @@ class Export:
         found: dict[str, list[list[object]]] = defaultdict(list)
         for file in rows_of(self._tables["files"]):
             dataset, _, name = file["path"].partition("/")
-            if file["kind"] in ("video_540", "clip", "clip_540", "imu_csv", "gaze_csv"):
+            if file["kind"] in (
+                "video_540",
+                "clip",
+                "clip_540",
+                "imu_csv",
+                "gaze_csv",
+                "features_pt",
+            ):
                 uid, _, suffix = name.partition(".")
                 kind = "mp4" if suffix == "mp4" else "file"
                 found[dataset].append(
                     [uid, file["video_uid"], kind, self.url(file["path"]), BENCHMARKS]
                 )
+        if self._contents.features_weights:
+            url = self.url(ego4d_features.CONFIG)
+            found[ego4d_features.DATASET].append(["config", None, "file", url, BENCHMARKS])
         for name in annotations:
             url = self.url(f"annotations/{name}")
             found["annotations"].append([name.partition(".")[0], None, "file", url, BENCHMARKS])
@@ -245,6 +257,8 @@ def documents(contents: Contents) -> Iterator[tuple[str, Iterable[bytes]]]:
     export = Export(contents)
     annotations = ego4d_files(contents.annotations) if contents.annotations else {}
     yield from ((f"annotations/{name}", [content]) for name, content in annotations.items())
+    if weights := contents.features_weights:
+        yield ego4d_features.CONFIG, [ego4d_features.config(weights)]
     yield "ego4d.json", export.metadata()
     yield "full_scale/manifest.csv", as_csv(FULL_SCALE, export.full_scale())
     listings = export.listings(annotations)

@@ -42,6 +42,7 @@ def modalities(videos: pa.Table) -> dict[str, pa.ChunkedArray]:
         "audio": pc.equal(videos["audio"], "present"),
         "imu": videos["imu_path"].is_valid(),
         "gaze": videos["gaze_path"].is_valid(),
+        "features": videos["features_path"].is_valid(),
         "stereo": videos["stereo"],
         "multi-camera": videos["group"].is_valid(),
         "faces": pc.equal(videos["faces"], "consented"),
@@ -171,6 +172,13 @@ def notices(contents: Contents) -> list[str]:
         found.append("This is a subset of the version that was released.")
     if gone := info.released_videos - len(contents.seconds):
         found.append(f"Videos withdrawn from this version since its release: {gone:,}.")
+    if weights := contents.features_weights:
+        found.append(
+            "features/ holds Ego4D's SlowFast 8x8 R101 features, computed from the masked video. "
+            f"The SHA-256 of the weights: {', '.join(weights)}."
+            + " Features from different weights cannot be compared."
+            * (len(weights) > 1)
+        )
     if not contents.tables["demographics"]:
         found.append("No demographics are given: the groups are too small, or were not reported.")
     return [*found, annotations.CARD_NOTE] if contents.annotations else found

@@ -2,7 +2,7 @@
 
 import pyarrow as pa
 
-from egoveil.manifests import scan_tables, sensors
+from egoveil.manifests import features, scan_tables, sensors
 from egoveil.manifests.base import column
 from egoveil.manifests.camera_columns import CAMERA_COLUMNS
 
@@ -48,6 +48,11 @@ MANIFESTS = {
         column("masks_path", TEXT, "the rectangles that were filled"),
         column("imu_path", TEXT, "IMU samples, or null"),
         column("gaze_path", TEXT, "gaze samples, or null"),
+        column(
+            "features_path", TEXT, "SlowFast features, float32 .npy of (windows, 2304); or null"
+        ),
+        column("windows_path", TEXT, "the frames that each row of the features stands for"),
+        column("features_weights_sha256", TEXT, "of the checkpoint that they were computed with"),
         column("sensors_damaged", pa.bool_(), "whether some IMU or gaze data could not be read"),
         *CAMERA_COLUMNS,
     ),
@@ -122,6 +127,7 @@ PER_VIDEO = {
     ),
     "imu": table("Sorted by time. A cell is null where that sensor gave nothing.", *sensors.IMU),
     "gaze": table("Sorted by time. Positions can leave 0..1.", *sensors.GAZE),
+    "windows": table("A row for each row of features/VIDEO_UID.npy.", *features.WINDOWS),
 }
 
 

@@ -101,8 +101,9 @@ class Model:
 
 
 @lru_cache(maxsize=1)
-def load_model(url: str, sha256: str, gpu: int | None, precision: Precision) -> Model:
+def load_model(url: str, sha256: str, gpu: int | None, precision: Precision, threads: int) -> Model:
     """Once for each worker."""
+    torch.set_num_threads(threads)
     check_gpu(gpu)
     with own_copy(url, sha256) as local:
         try:

@@ -30,6 +30,7 @@ class Job:
     precision: Precision
     device: Device
     spread: int = 1  # how many workers it may have to itself
+    threads: int = 1  # for each worker
 
     @property
     def render(self) -> Render:

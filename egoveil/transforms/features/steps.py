@@ -13,11 +13,18 @@ from egoveil import storage
 from egoveil.errors import EgoveilError, RecordingError
 from egoveil.manifests.base import content_key
 from egoveil.manifests.dataset import Dataset
-from egoveil.manifests.features import ROW_BYTES, STRIDE_FRAMES, WIDTH, Features, windows_table
+from egoveil.manifests.features import (
+    ROW_BYTES,
+    STRIDE_FRAMES,
+    WIDTH,
+    Features,
+    read_header,
+    windows_table,
+)
 from egoveil.manifests.records import Record
 from egoveil.progress import tick
 from egoveil.transforms.devices import own_gpu
-from egoveil.transforms.features.extract import batches, overlapped
+from egoveil.transforms.features.extract import batches, masked_frames, overlapped
 from egoveil.transforms.features.plan import (
     Job,
     Stored,
@@ -30,7 +37,6 @@ from egoveil.transforms.features.plan import (
     runs,
     stored_rows,
 )
-from egoveil.transforms.release.cut import frames_of
 from egoveil.transforms.withdrawn import WithdrawnError, unless_withdrawn
 
 if TYPE_CHECKING:
@@ -52,7 +58,8 @@ class Done:
 def model_for(job: Job) -> "Model":
     from egoveil.transforms.features.model import load_model
 
-    return load_model(job.weights_url, job.weights_sha256, own_gpu(job.device), job.precision)
+    gpu = own_gpu(job.device)
+    return load_model(job.weights_url, job.weights_sha256, gpu, job.precision, job.threads)
 
 
 def try_weights(job: Job) -> None:
@@ -90,7 +97,8 @@ def work(dataset: Dataset, task: Task) -> int:
         model, windows = model_for(job), [job.frames_of(window) for window in task.windows]
         url, needed = dataset.url(job.render.video_path), range(windows[0].start, windows[-1].stop)
         size = WINDOWS_PER_GPU_BATCH if job.device == "cuda" else 1
-        waiting = batches(frames_of(url, needed), windows, job.record.facts.stereo, size)
+        frames = masked_frames(url, needed, own_gpu(job.device))
+        waiting = batches(frames, windows, job.record.facts.stereo, size)
         found = []
         for rows in overlapped(model.rows, waiting):
             found.append(rows)
@@ -109,8 +117,7 @@ def join(dataset: Dataset, places: Sequence[Stored | None], out: Path) -> None:
             if place is None:
                 raise FileNotFoundError("another job has cleared away its unfinished features")
             with dataset.open(place.path) as file:
-                npy.read_magic(file)
-                npy.read_array_header_1_0(file)
+                read_header(file)
                 file.seek(file.tell() + (windows.start - place.first_window) * ROW_BYTES)
                 for first in windows[::ROWS_COPIED_AT_ONCE]:
                     size = min(ROWS_COPIED_AT_ONCE, windows.stop - first) * ROW_BYTES

@@ -15,6 +15,7 @@ from egoveil.manifests.release.contents import Codec
 from egoveil.progress import tick
 from egoveil.transforms.audio import RATE_HZ, SAMPLES_PER_FRAME, encode_samples
 from egoveil.transforms.encode import SEGMENT_FRAMES, X264, Part, encode, join
+from egoveil.transforms.gpu_decode import decode_on_gpu
 from egoveil.transforms.media import open_media
 
 SHORT_SIDE_PX = 540
@@ -35,7 +36,7 @@ def small_size(width: int, height: int) -> tuple[int, int]:
     return round(width * scale / 2) * 2, round(height * scale / 2) * 2
 
 
-def frames_of(url: str, frames: range) -> Iterator[VideoFrame]:
+def frames_of(url: str, frames: range, gpu: int | None = None) -> Iterator[VideoFrame]:
     """Exactly these frames, or an error."""
     wanted = iter(frames)
     if (number := next(wanted, None)) is None:
@@ -44,11 +45,16 @@ def frames_of(url: str, frames: range) -> Iterator[VideoFrame]:
         stream = container.streams.video[0]
         stream.codec_context.thread_type = "AUTO"
         container.seek(int(number / FPS / stream.time_base), stream=stream)
-        for frame in container.decode(stream):
+        decoded = (
+            container.decode(stream)
+            if gpu is None
+            else decode_on_gpu(stream, container.demux(stream), gpu)
+        )
+        for frame in decoded:
             tick()
             if (
-                frame.time is not None
-                and round(frame.time * FPS) == number
+                frame.pts is not None
+                and round(frame.pts * stream.time_base * FPS) == number
                 and not frame.is_corrupt
             ):
                 yield frame

@@ -1,14 +1,19 @@
 """What `verify` asks of one file: its hash, and that it holds just what the manifests say."""
 
 import struct
+import zipfile
+import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import PurePosixPath
 
 import numpy as np
 
 from egoveil import storage
 from egoveil.errors import EgoveilError
 from egoveil.manifests.base import FPS, Span
+from egoveil.manifests.features import ROW_BYTES, read_header, window_count, windows_table
+from egoveil.manifests.release import ego4d_features
 from egoveil.manifests.release.contents import DamagedError, read_parquet
 from egoveil.manifests.release.schemas import PER_VIDEO
 from egoveil.transforms.media import open_media
@@ -91,6 +96,10 @@ def table_faults(store: storage.Store, expected: Expected) -> Iterator[str]:
     table = read_parquet(store, expected.path, use_threads=False)
     if not table.schema.equals(PER_VIDEO[expected.kind]):
         yield f"its columns are not those of {expected.kind}: {', '.join(table.column_names)}"
+    elif expected.kind == "windows":
+        times = windows_table(expected.num_frames, ()).drop_columns("blanked")
+        if not table.drop_columns("blanked").equals(times):
+            yield f"these are not the windows of a video of {expected.num_frames:,} frames"
     elif expected.kind == "masks":
         if inside(expected.blanked, table["frame"].to_numpy() / FPS).any():
             yield "it has masks from a span that is withheld"
@@ -100,6 +109,28 @@ def table_faults(store: storage.Store, expected: Expected) -> Iterator[str]:
             yield "its times are out of order, or outside the video"
         if inside(expected.blanked, times_s).any():
             yield "it has samples from a span that is withheld"
+
+
+def features_faults(url: str, num_frames: int) -> Iterator[str]:
+    with storage.open_read(url) as file:
+        rows, start = read_header(file), file.tell()
+        if rows != window_count(num_frames) or file.seek(0, 2) != start + rows * ROW_BYTES:
+            yield f"it does not have the {window_count(num_frames):,} rows that its video needs"
+
+
+def pt_faults(store: storage.Store, path: str) -> Iterator[str]:
+    """A .pt file is a pickle, which could run anything. This one must be the plain tensor."""
+    npy_path = f"features/{PurePosixPath(path).stem}.npy"
+    with store.open(npy_path) as npy, store.open(path) as file, zipfile.ZipFile(file) as archive:
+        expected, crc = ego4d_features.tensor_pickle(read_header(npy)), 0
+        while chunk := npy.read(storage.CHUNK_BYTES):
+            crc = zlib.crc32(chunk, crc)
+        if archive.namelist() != ego4d_features.MEMBERS:
+            raise DamagedError
+        with archive.open("archive/data.pkl") as described:
+            pickled = described.read(len(expected) + 1)
+        if (pickled, archive.getinfo(ego4d_features.VALUES).CRC) != (expected, crc):
+            yield f"it holds something other than the features in {npy_path}"
 
 
 def file_faults(store: storage.Store, expected: Expected) -> list[str]:
@@ -113,7 +144,11 @@ def file_faults(store: storage.Store, expected: Expected) -> list[str]:
             faults += table_faults(store, expected)
         elif expected.num_frames and expected.path.endswith(".mp4"):
             faults += video_faults(url, expected)
-    except EgoveilError:
+        elif expected.num_frames and expected.kind == "features":
+            faults += features_faults(url, expected.num_frames)
+        elif expected.path.endswith(".pt"):
+            faults += pt_faults(store, expected.path)
+    except (EgoveilError, ValueError, zipfile.BadZipFile):
         faults.append("it is damaged, and cannot be opened")
     except OSError as error:
         faults.append(f"it cannot be read ({error.strerror})")

@@ -1,5 +1,6 @@
 """The files of one video in a release. One that an earlier version has is copied, not made."""
 
+import shutil
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -15,7 +16,7 @@ from egoveil.errors import EgoveilError
 from egoveil.manifests.base import FPS, content_key
 from egoveil.manifests.dataset import Dataset
 from egoveil.manifests.records import Record, Render
-from egoveil.manifests.release import ego4d_sensors
+from egoveil.manifests.release import ego4d_features, ego4d_sensors
 from egoveil.manifests.release.clips import clip_uid
 from egoveil.manifests.release.contents import Codec, Layout
 from egoveil.manifests.release.destination import unfinished
@@ -24,6 +25,7 @@ from egoveil.manifests.release.privacy import LABELS, OTHER
 from egoveil.manifests.release.schemas import PER_VIDEO
 from egoveil.progress import tick
 from egoveil.transforms.audio import channel_count
+from egoveil.transforms.features.plan import is_sound
 from egoveil.transforms.release.cut import cut, small_size
 from egoveil.transforms.release.gate import CHANGED, hash_fault, read_sealed
 from egoveil.transforms.timeline import inside
@@ -31,11 +33,19 @@ from egoveil.transforms.withdrawn import WithdrawnError, unless_withdrawn
 
 # Raise it when the same approved video would give other files.
 FILES_VERSION = 1
+DAMAGED_FEATURES = (
+    "its features are missing or damaged. Delete its features folder, and run `egoveil features`"
+)
 FOLDERS = {"video": "videos", "video_540": "videos_540", "clip": "clips", "clip_540": "clips_540"}
 EGO4D_FOLDERS = FOLDERS | {
     "video": "full_scale",
     "video_540": "video_540ss",
     "clip_540": "clips_540ss",
+}
+FEATURES = {
+    "features": "features/{}.npy",
+    "features_pt": f"{ego4d_features.DATASET}/{{}}.pt",
+    "windows": "windows/{}.parquet",
 }
 VP9_CRF = {"video": 41, "clip": 18}  # as Ego4D's
 
@@ -89,6 +99,8 @@ class Refused:
 def file_path(layout: Layout, kind: str, uid: str) -> str:
     if kind in FOLDERS:
         return f"{(EGO4D_FOLDERS if layout == 'ego4d' else FOLDERS)[kind]}/{uid}.mp4"
+    if kind in FEATURES:
+        return FEATURES[kind].format(uid)
     folder, _, suffix = kind.partition("_")
     return f"{folder}/{uid}.{suffix or 'parquet'}"
 
@@ -123,6 +135,16 @@ def check(dataset: Dataset, settings: Settings, order: Order) -> list[Wanted] | 
         spans = record.render.blanked, [part.start_s for part in record.recording.components]
         key = content_key(FILES_VERSION, kind, storage.sha256(dataset.url(source)), spans)
         names[key, range(0), (0, 0)] = [(kind, file_path(settings.layout, kind, order.video_uid))]
+    if features := record.current_features:
+        if not (
+            is_sound(dataset, features.path, features.sha256)
+            and dataset.exists(features.windows_path)
+        ):
+            return Refused(order.video_uid, DAMAGED_FEATURES)
+        for kind in (x for x in FEATURES if x != "features_pt" or settings.layout == "ego4d"):
+            key = content_key(FILES_VERSION, kind, features.sha256, features.windows_path)
+            path = file_path(settings.layout, kind, order.video_uid)
+            names[key, range(0), (0, 0)] = [(kind, path)]
     return [
         Wanted(order.video_uid, order.seal, key, tuple(some), frames, size, stamp)
         for (key, frames, size), some in names.items()
@@ -220,6 +242,9 @@ def build(dataset: Dataset, settings: Settings, record: Record, wanted: Wanted, 
             scratch=unfinished(settings.release),
         )
         return
+    if kind in FEATURES:
+        build_features(dataset, record, kind, out)
+        return
     name = kind.removesuffix("_csv")
     table = dataset.read_table(dict(table_files(record.render, settings.layout))[kind])
     table = (public_masks if name == "masks" else public_samples)(table, record)
@@ -231,6 +256,21 @@ def build(dataset: Dataset, settings: Settings, record: Record, wanted: Wanted, 
     convert = ego4d_sensors.imu if name == "imu" else ego4d_sensors.gaze
     options = pyarrow.csv.WriteOptions(quoting_header="none")
     pyarrow.csv.write_csv(convert(table, starts_s), out, options)
+
+
+def build_features(dataset: Dataset, record: Record, kind: str, out: Path) -> None:
+    features = record.current_features
+    assert features
+    if kind == "windows":
+        table = pa.table(dataset.read_table(features.windows_path).columns, schema=PER_VIDEO[kind])
+        pq.write_table(table, out, compression="zstd")
+        return
+    with dataset.open(features.path) as npy:
+        if kind == "features_pt":
+            ego4d_features.write_pt(npy, out)
+        else:
+            with out.open("wb") as copy:
+                shutil.copyfileobj(npy, copy)
 
 
 def public_masks(masks: pa.Table, record: Record) -> pa.Table:

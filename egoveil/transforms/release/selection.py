@@ -55,6 +55,7 @@ class Candidate:
     alone: bool  # one person removed a mask
     grouped: Recording | None
     unsaid: bool  # some of its sheet's text is left out
+    stale_features: bool  # they are of an earlier video, and are left out
 
     def cell(self, name: str) -> Any:
         return self.cells[KEPT[name]]
@@ -86,6 +87,7 @@ def seldom_collecting() -> Iterator[None]:
 def video_row(record: Record, names: Pseudonyms) -> Row:
     recording, facts, channels = record.recording, record.facts, released_channels(record)
     assert facts.participant_id
+    features = record.current_features
     recorded = any(component.audio for component in recording.components)
     return {
         "video_uid": record.video_uid,
@@ -105,6 +107,7 @@ def video_row(record: Record, names: Pseudonyms) -> Row:
         "faces": "consented" if facts.consent == "faces" else "masked",
         "audio": "present" if channels else "withheld" if recorded else "not recorded",
         "audio_channels": channels,
+        "features_weights_sha256": features and shared(features.weights_sha256),
         "sensors_damaged": bool(record.sensors.errors),
     } | camera_row(record)
 
@@ -144,6 +147,7 @@ def candidate_of(record: Record, order: Order, names: Pseudonyms) -> Candidate:
         record.review.alone,
         recording if facts.group else None,
         unsaid=said != (facts.site, facts.device, facts.scenario),
+        stale_features=bool(record.features and not record.current_features),
     )
 
 

@@ -84,7 +84,9 @@ def expectations(contents: Contents) -> tuple[list[Expected], list[Finding]]:
     columns = contents.tables["files"].to_pydict().values()
     for path, kind, uid, size_bytes, sha256 in zip(*columns, strict=True):
         owner, like = named.pop(path, (None, {}))
-        spare = kind in ("document", "imu_csv", "gaze_csv") and not path.endswith(".mp4")
+        spare = kind in ("document", "imu_csv", "gaze_csv", "features_pt") and not path.endswith(
+            ".mp4"
+        )
         if not spare and (owner is None or owner != uid):
             faults.append((path, "no video or clip of the manifests names it as its own"))
         expected.append(Expected(path, like.pop("kind", kind), size_bytes, sha256, **like))
