@@ -1,6 +1,6 @@
 <?xml version="1.0" encoding="UTF-8"?>
 <!-- Beam's job server for Spark, put together from its published parts. It has no code of ours. -->
-<project xmlns="http://maven.apache.org/POM/4.0.0">
+<project>
   <modelVersion>4.0.0</modelVersion>
   <groupId>egoveil</groupId>
   <artifactId>job-server</artifactId>

@@ -3,8 +3,6 @@
 import os
 import signal
 
-from egoveil.pipelines.graph import InWorkers, Spread, beam, count
-
 
 def square(number):
     if number == 13:
@@ -13,9 +11,10 @@ def square(number):
 
 
 def and_next(number):
-    count("frames", 2)
     return str(number), [number, number + 1]
 
 
 def squares(items, link):
+    from egoveil.pipelines.graph import InWorkers, Spread, beam  # not in the workers
+
     return items | beam.Map(and_next) | Spread() | "Square" >> InWorkers(link, square, gpu=True)

@@ -3,7 +3,7 @@
 import logging
 import re
 from collections.abc import Callable
-from importlib.metadata import packages_distributions
+from importlib.util import find_spec
 from typing import Any
 
 from egoveil.errors import EgoveilError, UsageError
@@ -11,6 +11,13 @@ from egoveil.pipelines.graph import beam
 
 ACCELERATOR = "type:nvidia-l4;count:1;install-nvidia-driver"
 BUCKET = r"gs://[a-z0-9][a-z0-9._-]{1,220}[a-z0-9](/.*)?"
+
+
+def has_google_libraries() -> bool:
+    try:
+        return bool(find_spec("google.cloud.dataflow"))
+    except ModuleNotFoundError:
+        return False
 
 
 def faults_in(given: dict[str, Any]) -> list[str]:
@@ -26,7 +33,7 @@ def faults_in(given: dict[str, Any]) -> list[str]:
         faults.append("name the GPU by --resource_hint accelerator=..., not by worker_accelerator")
     if given["streaming"] or given["template_location"]:
         faults.append("leave out --streaming and --template_location: this is one batch job")
-    if "google-cloud-dataflow-client" not in packages_distributions().get("google", ()):
+    if not has_google_libraries():
         faults.append("install egoveil with its extra `dataflow`")
     return faults
 
@@ -38,7 +45,7 @@ class Dataflow:
         kinds, given = beam.options.pipeline_options, options.get_all_options()
         if faults := faults_in(given):
             raise UsageError(f"For Dataflow, {'; '.join(faults)}. See docs/clusters.md.")
-        self._options, self.is_dry = options, bool(given["dry_run"])
+        self.options, self.is_dry = options, bool(given["dry_run"])
         # Beam would give a GPU to every step.
         hints = dict(hint.partition("=")[::2] for hint in given["resource_hints"])
         self.accelerator: str | None = hints.pop("accelerator", ACCELERATOR)
@@ -54,7 +61,7 @@ class Dataflow:
         if not self.is_dry:  # the job's id, its page in the console, and the service's messages
             logging.getLogger("apache_beam.runners.dataflow").setLevel(logging.INFO)
         try:
-            empty = beam.Pipeline(options=self._options)
+            empty = beam.Pipeline(options=self.options)
         except ValueError as error:
             raise UsageError(" ".join(str(error).split())) from None
         try:

@@ -54,8 +54,10 @@ def choose(
 
 
 def mask(runner: Runner, place: Place, inputs: Inputs, choices: Choices) -> Summary:
-    dataset = open_dataset(place, create=True)
-    dataset.sweep()
+    dataset = Dataset(storage.absolute(place))
+    if not runner.is_dry:
+        open_dataset(place, create=True).try_out()
+        dataset.sweep()
     asked = requests(dataset, inputs, choices, runner.size)
     start_early(runner, dataset, asked)
     from egoveil.pipelines.run_graph import run_graph
