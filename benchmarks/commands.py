@@ -1,6 +1,6 @@
 """Time every command and the portal's main pages, on a study and on one ten times its size.
 
-    python -m benchmarks.commands
+    python -m benchmarks.commands WEIGHTS    # of SlowFast: see docs/features.md
 
 It prints the table in docs/commands.md. Memory is that of the largest process. Linux only.
 """
@@ -24,7 +24,7 @@ from tests.annotation_tools import read_sheet, sheet
 from tests.portal_tools import PASSWORD, client_for
 from tests.release_tools import approve
 
-STREET_FRAMES, NEON_FRAMES, OTHER_RECORDS, ROWS = 90, 150, 500, 5000  # of the small study
+STREET_FRAMES, NEON_FRAMES, OTHER_RECORDS, ROWS = 60, 32, 300, 2000  # of the small study
 # A child's peak starts from its parent's, so a small process stands between.
 METER = """import resource, subprocess, sys, time
 started = time.monotonic()
@@ -71,7 +71,8 @@ class Study:
         made_cameras.native(
             self.card / "neon", made_cameras.NEON_SCENE, [(0, NEON_FRAMES * self.scale)]
         )
-        self.timed("--help")
+        if self.scale == 1:  # these have no input
+            self.timed("--help"), self.timed("demo"), self.timed("models")
         self.timed("inspect", self.card)
         self.timed("upload --template", self.card)
         rows = ("street.mp4", "ann", "masked"), ("neon", "bo", "masked")
@@ -151,7 +152,8 @@ class Study:
         self.timed("annotations agree", marked, "--out", "agreed.csv")
         self.timed("annotations choices", "--out", "choices.csv", *self.at)
 
-    def publish(self):
+    def publish(self, weights):
+        self.timed("features", "--video", self.neon.video_uid, "--weights", weights, *self.at)
         header = "video_uid participant_id duration_s"
         videos = self.table(
             "videos.csv", header, lambda n: (n, n // 20, self.random.randint(9, 999))
@@ -166,19 +168,19 @@ class Study:
         self.timed("withdraw --purge", "--participant", "ann", "--yes", *self.at)
 
 
-def main(scales):
+def main(weights):
     results = defaultdict(list)
     with tempfile.TemporaryDirectory() as temporary:
-        for scale in scales:
+        for scale in (1, 10):
             study = Study(Path(temporary, str(scale)), scale, results)
             try:
-                study.take_in(), study.review(), study.annotate(), study.publish()
+                study.take_in(), study.review(), study.annotate(), study.publish(weights)
             finally:
                 study.portal.kill()
     print("| | Small: s | MB | Large: s | MB |\n|---|---|---|---|---|")
     for name, cells in results.items():
-        print(f"| {' | '.join([name, *cells])} |")
+        print(f"| {' | '.join([name, *cells, '', ''][:5])} |")
 
 
 if __name__ == "__main__":
-    main(map(int, sys.argv[1:] or (1, 10)))
+    main(Path(sys.argv[1]).absolute())

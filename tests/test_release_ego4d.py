@@ -19,6 +19,8 @@ from egoveil.transforms.annotations.importing import import_files
 from egoveil.transforms.release.verify import verify
 from tests import s3
 from tests.annotation_tools import sheet
+from tests.features_tools import compute
+from tests.features_tools import summing as summing
 from tests.release_tools import add, film, folder_of, holding, numbers_in, release_here
 from tests.tools import ffmpeg, ffprobe, read_frames
 
@@ -37,17 +39,19 @@ def narrate(dataset, uids, folder):
     import_files([sheet(folder / "narrations.csv", "video_uid start_s text", *rows)], dataset.root)
 
 
-def test_the_real_downloader_fetches_the_export(study, uids, s3_endpoint, tmp_path):
+def test_the_real_downloader_fetches_the_export(study, uids, s3_endpoint, tmp_path, summing):
     s3_client.client().create_bucket(Bucket=BUCKET)
     s3_client.client().put_bucket_versioning(
         Bucket=BUCKET, VersioningConfiguration={"Status": "Enabled"}
     )
     narrate(study, uids, tmp_path)
+    compute(study, uids["left"])
     ours = open_release(release_here(study, f"s3://{BUCKET}", layout="ego4d", small=True).url)
     keys = tmp_path / "credentials"
     keys.write_text(f"[default]\naws_access_key_id={s3.KEY}\naws_secret_access_key={s3.SECRET}\n")
     settings = {"AWS_ENDPOINT_URL": s3_endpoint, "AWS_EC2_METADATA_DISABLED": "true"}
     datasets = ["full_scale", "video_540ss", "clips", "clips_540ss", "imu", "gaze", "annotations"]
+    datasets += ["slowfast8x8_r101_k400"]
     # With a benchmark named, the downloader passes over any row whose cell is not in its form.
     options = ["-o", tmp_path / "got", "-y", "--version", "v1", "--benchmarks", "em"]
     done = subprocess.run(
@@ -65,7 +69,7 @@ def test_the_real_downloader_fetches_the_export(study, uids, s3_endpoint, tmp_pa
     got = storage.Store(str(tmp_path / "got/v1"))
     names = [path for path in got.files() if not path.endswith("manifest.ver")]
     assert {path: storage.sha256(got.url(path)) for path in names} == wanted
-    assert len(wanted) == 4 * 5 + 3 + len(datasets)
+    assert len(wanted) == 4 * 5 + 5 + len(datasets)
     # Every clip that the metadata names is delivered.
     clips = json.loads((tmp_path / "got/ego4d.json").read_text())["clips"]
     assert {f"clips/{clip['clip_uid']}.mp4" for clip in clips} < set(names) and len(clips) == 5

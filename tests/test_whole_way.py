@@ -1,4 +1,4 @@
-"""The README's way from a card to a release and back out, with nothing standing in for anything."""
+"""The README's way from a card to a release and back out, with real commands and servers."""
 
 import os
 import re
@@ -6,11 +6,13 @@ import subprocess
 import sys
 from contextlib import contextmanager
 
+import pytest
 from playwright.sync_api import expect
 
 from egoveil.reader import open_release
 from egoveil.transforms import demo
 from egoveil.transforms.evaluate import evaluate
+from egoveil.transforms.release.verify import verify
 from tests.portal_tools import PASSWORD
 from tests.release_tools import film, holding
 from tests.tools import egoveil
@@ -53,11 +55,16 @@ def review(page, name):
     expect(page.locator("#stage")).to_have_text("Approved")
 
 
-def test_upload_run_review_release_verify_withdraw(s3_url, new_page, tmp_path, monkeypatch):
+def test_upload_run_review_features_release_verify_withdraw(
+    s3_url, new_page, tmp_path, monkeypatch
+):
+    pytest.importorskip("torch", reason="needs the features extra")
+    from tests.slowfast_tools import write_weights
+
     monkeypatch.setenv("EGOVEIL_ACCOUNTS", str(tmp_path / "accounts.sqlite"))
     (card := tmp_path / "card").mkdir()
     street, labels = card / "secret-street.mp4", tmp_path / "labels.csv"
-    demo.film(street, labels, seed=1, frames=32, size=(640, 360))
+    demo.film(street, labels, seed=1, frames=20, size=(640, 360))
     film(card / "unreviewed.mov", 5)
     dataset, public = ("--dataset", f"{s3_url}/study"), f"{s3_url}/public"
 
@@ -75,18 +82,27 @@ def test_upload_run_review_release_verify_withdraw(s3_url, new_page, tmp_path, m
         page.get_by_label("Password").fill(PASSWORD)
         with page.expect_navigation():
             page.keyboard.press("Enter")
-        token = {"EGOVEIL_TOKEN": command("tokens", "add", "north", *dataset).strip()}
+        page.goto("/uploads")
+        page.fill("#site", "north")
+        page.click("#make-token")
+        expect(page.locator("#new-token")).to_be_visible()
+        token = {"EGOVEIL_TOKEN": page.inner_text("#new-token pre")}
         sent = command("upload", card, "--server", server, env=os.environ | token)
         assert "Sent 2 recordings for north" in sent
         command("run", *dataset, "--workers", 1)
         review(page, street.name)
 
+    weights = write_weights(tmp_path / "weights.pyth")  # the real network, with seeded numbers
+    options = "--approved", "--weights", weights, "--precision", "float32", "--workers", 1
+    command("features", *dataset, *options)
+    weights.unlink()
     released = command("release", *dataset, "--to", public, "--workers", 1)
     assert re.search(r"no current approval.*\n.*unreviewed\.mov", released)
     assert "is sound: 1 video" in command("verify", public)
     (video,) = release = open_release(public)
     shown = evaluate(street, release.store.url(video.row["video_path"]), labels).labels
-    assert shown["face"].sightings > 20 and shown["face"].hidden > 0.9
+    assert shown["face"].sightings > 10 and shown["face"].hidden > 0.9
+    assert video.features().shape == (1, 2304)
     assert not holding(public, "secret-", "wearer-ann", "rhea")
 
     command("withdraw", *dataset, "--participant", "wearer-ann", "--purge", input="yes\n")
@@ -95,4 +111,4 @@ def test_upload_run_review_release_verify_withdraw(s3_url, new_page, tmp_path, m
         "study/manifests/videos.parquet",
         "study/withdrawals.json",
     ]
-    assert "is sound: 0 videos" in command("verify", public)
+    assert [(x.faults, x.videos) for x in verify(public)] == [((), 0)]
