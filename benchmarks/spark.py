@@ -129,13 +129,21 @@ def midway(folder, args):
     assert {path: x for path, x in made.items() if not path.startswith("jobs/")} == wanted
 
 
+def is_alive(process):
+    with contextlib.suppress(psutil.NoSuchProcess):
+        return process.status() != psutil.STATUS_ZOMBIE
+    return False
+
+
 def kill_job(folder, args):
     with midway(folder, args) as (source, dataset, job):
         started = [*psutil.Process(job.pid).children(recursive=True)]
         started += [child for one in workers() for child in one.children(recursive=True)]
         job.kill()
-        _, alive = psutil.wait_procs(started, timeout=60)
-        assert all(one.status() == psutil.STATUS_ZOMBIE for one in alive), alive
+        deadline = time.monotonic() + 60
+        while alive := list(filter(is_alive, started)):
+            assert time.monotonic() < deadline, alive
+            time.sleep(0.2)
         kept, summary = segments_in(dataset), run(source, dataset, beam_options=SPARK)
         redone = summary.counters["frames"]
         assert summary.ok and redone == summary.done[0].num_frames - 240 * kept

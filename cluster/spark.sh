@@ -39,9 +39,9 @@ spark() {
   local class=$1 host=$2
   shift 2
   export SPARK_DAEMON_JAVA_OPTS=${SPARK_DAEMON_JAVA_OPTS:--XX:TieredStopAtLevel=1}
-  # Each job leaves its jars on every worker.
+  # Each job leaves 300 MB of jars on every worker.
   export SPARK_WORKER_OPTS="-Dspark.worker.cleanup.enabled=true \
-    -Dspark.worker.cleanup.appDataTtl=3600 ${SPARK_WORKER_OPTS:-}"
+    -Dspark.worker.cleanup.interval=60 -Dspark.worker.cleanup.appDataTtl=600 ${SPARK_WORKER_OPTS:-}"
   SPARK_LOCAL_IP=$host exec "$SPARK_HOME/bin/spark-class" "org.apache.spark.deploy.$class" \
     --host "$host" "$@"
 }
@@ -56,9 +56,10 @@ await() {
   fail "$(basename "$log" .log) did not start."
 }
 
-# As if on a machine of its own: it sees none of the others' files or processes.
+# As if on a machine of its own: it sees none of the others' scratch files or processes.
 apart() {
-  mount -t tmpfs none "$TMPDIR"
+  mkdir "$TMPDIR/worker$1"
+  mount --bind "$TMPDIR/worker$1" "$TMPDIR"
   exec "$self" worker 127.0.0.1 spark://127.0.0.1:7077 --cores 1 --memory 1g --webui-port "808$1"
 }
 

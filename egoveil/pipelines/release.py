@@ -35,6 +35,7 @@ class Summary:
     held: tuple[Held, ...]
     reused: int = 0  # files taken from an earlier version
     unsaid: tuple[str, ...] = ()  # sources whose site, scenario or device is left out
+    stale_features: int = 0  # videos whose features are older than their last edit
 
 
 def release(
@@ -105,7 +106,8 @@ def draft(
         destination.abandon()
     reused = sum(file.reused for file in files if file.video_uid in selection.chosen)
     unsaid = sorted(one.source for one in selection.chosen.values() if one.unsaid)
-    return Summary(destination.url, contents, in_order(selection), reused, tuple(unsaid))
+    stale = sum(one.stale_features for one in selection.chosen.values())
+    return Summary(destination.url, contents, in_order(selection), reused, tuple(unsaid), stale)
 
 
 def in_order(selection: Selection) -> tuple[Held, ...]:

@@ -91,6 +91,11 @@ def report(summary: "Summary") -> None:
         raise typer.Exit(1)
     for source in summary.unsaid:
         say(f"{source}: its site, scenario or device could identify someone, and is left out.")
+    if summary.stale_features:
+        say(
+            f"The features of {count(summary.stale_features, 'video')} are older than the last "
+            "edit, and are left out. Run `egoveil features`, and release again."
+        )
     info, length = contents.info, clock(sum(contents.seconds.values()))
     videos, clips = (
         count(len(contents.seconds), "video"),
