@@ -50,6 +50,12 @@ def test_nothing_else_changes_and_the_source_is_left_alone(boxes, width, height)
     assert np.array_equal(picture.data, noise(1, width, height).data)
 
 
+@given(box_lists)
+def test_the_order_of_the_boxes_does_not_matter(boxes):
+    first, second = (fill(noise(3, 220, 200), np.array(x)) for x in (boxes, boxes[::-1]))
+    assert np.array_equal(first.data, second.data)
+
+
 def test_hidden_pixels_cannot_change_the_encoded_file(tmp_path):
     boxes = [np.array([(10.5 + 3 * n, 7, 61 + 3 * n, 50.2), (-9, 60, 30, 200)]) for n in range(20)]
     ones = [noise(n, 160, 96) for n in range(20)]

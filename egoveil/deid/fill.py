@@ -29,7 +29,8 @@ def fill(picture: Picture, boxes: Array, *, soft: bool = True) -> Picture:
     cell = 1 << max(round(math.log2(max(u.shape) / CELLS_ACROSS)), 1)
     soft = soft and min(u.shape) >= cell
     backdrop = surroundings(picture, boxes, cell) if soft else np.full((1, 1, 4), GREY, np.uint8)
-    for x0, y0, x1, y1 in boxes.tolist():
+    # Where boxes overlap the last one shows, and a render must not depend on their order.
+    for x0, y0, x1, y1 in sorted(boxes.tolist()):
         to_backdrop = np.array([[1, 0, x0 - cell / 2], [0, 1, y0 - cell / 2]]) / cell
         patch = cv2.warpAffine(
             backdrop,

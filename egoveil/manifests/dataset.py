@@ -4,15 +4,19 @@ import json
 import os
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
+from typing import TypeVar
 
 import pyarrow as pa
 import pyarrow.parquet as pq
+from pydantic import ValidationError
 
 from egoveil import storage
-from egoveil.errors import UsageError
-from egoveil.manifests.base import content_key
+from egoveil.errors import RecordingError, UsageError
+from egoveil.manifests.base import Frozen, content_key
 from egoveil.manifests.records import Failure, Record
 
+T = TypeVar("T", bound=Frozen)
 FORMAT_VERSION = 1
 MARKER = "dataset.json"
 
@@ -33,9 +37,15 @@ def failure_path(source: str) -> str:
 
 @dataclass(frozen=True)
 class Dataset(storage.Store):
+    def parsed(self, kind: type[T], path: str) -> T | None:
+        try:
+            return kind.model_validate_json(stored) if (stored := self.read(path)) else None
+        except ValidationError:
+            cure = "Restore it from a backup"
+            raise RecordingError(self.url(path), "it is damaged", cure) from None
+
     def record(self, video_uid: str) -> Record | None:
-        stored = self.read(recording_path(video_uid, "record.json"))
-        return Record.model_validate_json(stored) if stored else None
+        return self.parsed(Record, recording_path(video_uid, "record.json"))
 
     def records(self) -> Iterator[Record]:
         return filter(None, self.each(self.record, self.names("recordings")))
@@ -52,8 +62,7 @@ class Dataset(storage.Store):
         return results[-1]
 
     def failures(self) -> Iterator[Failure]:
-        stored = filter(None, self.each(self.read, self.files("failures")))
-        return map(Failure.model_validate_json, stored)
+        return filter(None, self.each(partial(self.parsed, Failure), self.files("failures")))
 
     def read_table(self, path: str, **options: object) -> pa.Table:
         with self.open(path) as file:

@@ -41,7 +41,8 @@ LARGE_PIXELS = 2560 * 1920
 X264_LARGE = {"threads": "1", "rc-lookahead": "6"}
 # No encoder name or date in the file, and the index first so that browsers can start at once.
 MP4 = {"fflags": "+bitexact", "video_track_timescale": str(TIME_BASE.denominator)}
-WEB_MP4 = MP4 | {"movflags": "+faststart"}
+# The bit rate's box would be copied from the first part, and so depend on the edits before.
+WEB_MP4 = MP4 | {"movflags": "+faststart", "write_btrt": "0"}
 
 
 @dataclass(frozen=True)

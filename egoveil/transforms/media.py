@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import lru_cache
 
 import av
 from av.container import InputContainer
@@ -52,6 +53,12 @@ def legible(url: str) -> str:
     return os.fsencode(url).decode(errors="backslashreplace")
 
 
+@lru_cache(maxsize=256)
+def hashed(url: str, size_bytes: int, stamp: str) -> str:
+    """A file that was only touched is then read once, and not at every opening."""
+    return storage.sha256(url)
+
+
 def identify(entry: storage.Entry, known: Source | None = None) -> Source:
     """The file with its hash. It is read only if it may have changed since it was `known`."""
     if entry.refusal:
@@ -61,7 +68,7 @@ def identify(entry: storage.Entry, known: Source | None = None) -> Source:
     if known and (known.size_bytes, known.stamp) == (entry.size_bytes, entry.stamp):
         return known
     try:
-        sha256 = storage.sha256(entry.url)
+        sha256 = hashed(entry.url, entry.size_bytes, entry.stamp)
     except (PermissionError, FileNotFoundError) as error:
         cause = f"it cannot be read ({error.strerror})"
         raise RecordingError(entry.url, cause, "Put a readable copy in its place") from error
