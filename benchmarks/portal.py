@@ -2,7 +2,7 @@
 
 python -m benchmarks.portal build DATASET FOLDER    # from a dataset of 1080p clips
 python -m benchmarks.portal speed FOLDER
-python -m benchmarks.portal workload DATASET        # each source has its labels beside it
+python -m benchmarks.portal workload DATASET        # labels lie beside each source, as .csv
 """
 
 import itertools
@@ -12,7 +12,7 @@ import subprocess
 import sys
 import time
 import uuid
-from collections import defaultdict
+from collections import Counter, defaultdict
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -39,13 +39,15 @@ from egoveil.transforms.prepare import prepare
 from egoveil.transforms.render import audio_key, publish, segment_key
 from egoveil.transforms.review.cards import cards, read_tracks
 from egoveil.transforms.review.crops import CROPS, crops_path, cut, jpeg
-from egoveil.transforms.review.drawing import draw
-from egoveil.transforms.review.misses import likely_misses
+from egoveil.transforms.review.drawing import carried_on, draw
+from egoveil.transforms.review.misses import SHARE, SPAN_FRAMES, likely_misses
 from egoveil.transforms.revision import wanted_revision
 from tests.portal_tools import chromium, client_for
 
 RECORDINGS, TRACKS = 10_000, 5_000
 LOOP = 3 * SEGMENT_FRAMES
+# Guesses, since nobody has been timed: to judge a card, to jump to a span, to stop and draw a box.
+CARD_S, SEEK_S, BOX_S = 0.5, 0.3, 8
 
 
 def looped(table, times, tracks=0):
@@ -157,7 +159,13 @@ def pages(url, uid, cookies):
                 page.goto(f"/review/{uid}", wait_until="commit")
                 page.wait_for_function("() => document.querySelector('[aria-busy=false]')")
             page.wait_for_timeout(1000)
-        page.keyboard.type("3u")
+        page.keyboard.type("2 ")
+        page.wait_for_timeout(5000)
+        print("Likely misses played in 5 s:", page.locator("#misses .badge").count())
+        page.keyboard.press("3")
+        page.keyboard.press("Home")
+        page.wait_for_timeout(1000)
+        page.keyboard.press("Space")
         page.wait_for_timeout(5000)
         page.keyboard.press("Space")
         reached, speed = page.inner_text("#clock"), page.inner_text("#speeds [aria-pressed=true]")
@@ -224,44 +232,57 @@ def leaking_frames(dataset, record, labels):
 
 
 def redrawn(dataset, record, labels, leaks):
-    """What one box for each leaking object, drawn on its middle leaking frame, goes on to cover."""
-    boxes = {(x.track, frame): (frame, *x.box) for frame, some in labels.items() for x in some}
+    """How many leaking sightings one box an object covers, drawn on its middle leaking frame."""
+    boxes = {(x.track, frame): x.box for frame, some in labels.items() for x in some}
     covered = 0
     for track, frames in leaks.items():
-        key = boxes[track, statistics.median_low(frames)]
-        drawn = draw(dataset, record.recording, "face", key).boxes
-        covered += sum(covers(drawn, [boxes[track, frame]]) for frame in frames)
+        middle = statistics.median_low(frames)
+        drawn = draw(dataset, record.recording, "face", (middle, *boxes[track, middle]))
+        while drawn.loose_ends and not frames <= {box[0] for box in drawn.boxes}:
+            drawn = carried_on(dataset, record.recording, drawn, 1)
+        covered += sum(covers(drawn.boxes, [(frame, *boxes[track, frame])]) for frame in frames)
+    return covered
+
+
+def counts_of(dataset, record):
+    source, frames = record.recording.source, range(record.recording.num_frames)
+    table = Path(source).with_suffix(".csv")
+    labels = read_labels(str(table), Video.at(source)) if table.exists() else {}
+    every, misses = list(itertools.chain(*labels.values())), likely_misses(dataset, record)
+    listed = {frame for miss in misses for frame in range(miss.start, miss.end)}
+    leaks = leaking_frames(dataset, record, labels) if labels else {}
+    step = round(SPAN_FRAMES / SHARE)
+    evenly = [{n for n in frames if (n + shift) % step < SPAN_FRAMES} for shift in range(step)]
     return {
+        "seconds": len(frames) / FPS,
+        "objects": len({label.track for label in every}),
+        "objects large enough to recognise": len({x.track for x in every if x.counts}),
+        "tracks": len(read_tracks(dataset, record.scan).numbers),
+        "cards": len(cards(dataset, record)),
+        "likely misses": len(misses),
+        "leaking objects": len(leaks),
+        "  in a likely miss": sum(bool(own & listed) for own in leaks.values()),
+        "  in evenly spaced spans": sum(bool(a & b) for a in leaks.values() for b in evenly) / step,
         "leaking sightings": sum(map(len, leaks.values())),
-        "of them wholly inside one drawn box an object": covered,
+        "  wholly inside one drawn box an object": redrawn(dataset, record, labels, leaks),
     }
 
 
 def workload(clips):
-    dataset, total = open_dataset(clips), defaultdict(float)
+    dataset, total = open_dataset(clips), Counter()
     for record in dataset.records():
-        source = record.recording.source
-        labels = read_labels(str(Path(source).with_suffix(".csv")), Video.at(source))
-        every = list(itertools.chain(*labels.values()))
-        misses = likely_misses(dataset, record)
-        listed = {frame for miss in misses for frame in range(miss.start, miss.end)}
-        leaks = leaking_frames(dataset, record, labels)
-        counts = {
-            "seconds": record.recording.num_frames / FPS,
-            "objects": len({label.track for label in every}),
-            "objects large enough to recognise": len({x.track for x in every if x.counts}),
-            "tracks": len(read_tracks(dataset, record.scan).numbers),
-            "cards": len(cards(dataset, record)),
-            "likely-miss spans": len(misses),
-            "likely-miss seconds": len(listed) / FPS,
-            "leaking objects": len(leaks),
-            "of them in a likely miss": sum(bool(frames & listed) for frames in leaks.values()),
-        }
-        counts |= redrawn(dataset, record, labels, leaks)
-        for name, count in counts.items():
-            total[name] += count
+        total.update(counts_of(dataset, record))
     for name, count in total.items():
         print(f"{name}: {count:g}")
+    listed_s = total["likely misses"] * SPAN_FRAMES / FPS
+    spent_s = {
+        "cards": total["cards"] * CARD_S,
+        "likely misses": listed_s + total["likely misses"] * SEEK_S,
+        "watching the rest at 8x": (total["seconds"] - listed_s) / 8,
+        "boxes": total["leaking objects"] * BOX_S,
+    }
+    for name, seconds in spent_s.items():
+        print(f"Estimated minutes per video hour, {name}: {60 * seconds / total['seconds']:.1f}")
 
 
 if __name__ == "__main__":

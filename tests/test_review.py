@@ -266,13 +266,24 @@ def test_cards_are_cut_by_the_scan_and_what_the_wearer_removes_is_erased(dataset
 
 
 def test_a_weak_detection_outside_every_mask_is_the_likeliest_miss(clip):
-    rows = [(frame, "face", *BOX, 0.4, False) for frame in (198, 201, 204)]
-    rows += [(frame, "face", *TRACKS[0], 0.45, False) for frame in (3, 6, 9, 12)]
+    rows = [(frame, "face", *TRACKS[0], 0.45, False) for frame in (3, 6, 9, 12)]
+    rows += [(frame, "face", *BOX, 0.4, False) for frame in (198, 201, 204)]
     table = pa.table(list(zip(*rows, strict=True)), SIGHTINGS)
     clip.dataset.write_table(clip.record.scan.sightings_path, table)
     misses = likely_misses(clip.dataset, clip.record)
     assert misses[0].start <= 201 < misses[0].end and misses[0].reason == WEAK
+    assert {box[1:] for box in misses[0].where} == {BOX}
     assert sum(miss.end - miss.start for miss in misses) <= FRAMES / 5
+
+
+def test_one_thing_in_view_for_long_does_not_crowd_out_a_brief_one(clip):
+    rows = [(frame, "face", *BOX, 0.3, False) for frame in range(60, 240, 3)]
+    table = pa.table(
+        list(zip(*rows, (258, "face", *TRACKS[1], 0.3, False), strict=True)), SIGHTINGS
+    )
+    clip.dataset.write_table(clip.record.scan.sightings_path, table)
+    first, second, *_ = likely_misses(clip.dataset, clip.record)
+    assert 60 <= first.start < 240 and (258, *TRACKS[1]) in second.where
 
 
 @given(st.lists(st.tuples(st.integers(0, 40), st.integers(0, 40))))

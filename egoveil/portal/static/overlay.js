@@ -5,11 +5,12 @@ import { canvas, locate, player, video } from "./player.js";
 import { $, base, facts, state } from "./recording.js";
 
 const COLOURS = { model: "#4fd1b5", person: "#79b4ff", chosen: "#ffffff", doubt: "#f2b84b" };
+const DOUBT_FRAMES = 3; // that a weak detection is pointed at, on each side of its own
 const context = canvas.getContext("2d");
 const segments = new Map();
 let source = null;
 
-export const overlay = { outlines: false, chosenTracks: [], draft: null };
+export const overlay = { outlines: false, chosenTracks: [], draft: null, doubts: [] };
 
 /** A segment's boxes by frame, or undefined while they are fetched. */
 function segment(number) {
@@ -41,6 +42,14 @@ function outline([x0, y0, x1, y1], colour, dashed) {
   }
 }
 
+function ring([, x0, y0, x1, y1]) {
+  const { scale } = locate();
+  context.setLineDash([2 * scale, 5 * scale]);
+  context.beginPath();
+  context.ellipse((x0 + x1) / 2, (y0 + y1) / 2, 0.75 * (x1 - x0) + 12 * scale, 0.75 * (y1 - y0) + 12 * scale, 0, 0, 2 * Math.PI);
+  Object.assign(context, { strokeStyle: COLOURS.doubt, lineWidth: 3 * scale }).stroke();
+}
+
 export function paint() {
   if (!player.sha256 || player.held || !video.offsetParent) return;
   if (source?.frame !== player.frame) source = null;
@@ -55,6 +64,7 @@ export function paint() {
     const kind = chosen ? "chosen" : track >= facts.firstDrawnTrack ? "person" : "model";
     if (overlay.outlines || source || chosen || coming) outline([x0, y0, x1, y1], COLOURS[kind], coming);
   }
+  overlay.doubts.filter(([frame]) => -DOUBT_FRAMES <= player.frame - frame && player.frame - frame < DOUBT_FRAMES).forEach(ring);
   if (overlay.draft) outline(overlay.draft, COLOURS.doubt, true);
 }
 

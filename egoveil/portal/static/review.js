@@ -22,7 +22,7 @@ const waiting = () => state.additions.filter((one) => one.votes.length && !one.r
   Object.keys(state.votes).length - state.removed_tracks.length;
 
 const HINTS = {
-  misses: () => "Space plays the doubtful spans one after another.",
+  misses: () => "Space plays the doubtful spans one after another. Dotted rings are weak detections.",
   watch: () => waiting() ? "What a second person unmasks must be watched again. U plays what is unwatched." : "U plays whatever has not been watched.",
 };
 
@@ -30,6 +30,7 @@ function go(next) {
   step = next;
   stop();
   edits.cancel();
+  overlay.doubts = [];
   edits.choose(null);
   $("cards-view").hidden = step !== "cards";
   $("video-view").hidden = step === "cards";
@@ -52,7 +53,7 @@ function setSpeed(speed) {
 function playMiss(index, tour) {
   const one = timeline.misses[index];
   if (!one) return stop();
-  [miss, touring] = [index, tour];
+  [miss, touring, overlay.doubts] = [index, tour, one.where];
   seek(one.start);
   play(one.end - 1);
   showMisses();

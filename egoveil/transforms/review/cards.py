@@ -93,13 +93,13 @@ def pairs_within(values: Array, low: Array, high: Array) -> tuple[Array, Array]:
     return asker, np.arange(len(asker)) + np.repeat(ends - np.cumsum(counts), counts)
 
 
-def carried(boxes: Array, motion: pa.Table, size: tuple[int, int]) -> Array:
-    """Each box's corners in its own frame and the LONGEST_GAP after it, as the head moves."""
+def carried(boxes: Array, motion: pa.Table, size: tuple[int, int], frames_on: int) -> Array:
+    """Each box's corners in its own frame and those after it, as the head moves."""
     dx, dy, roll, zoom = (motion[x].to_numpy() for x in ("dx_px", "dy_px", "roll_rad", "zoom"))
     turn, shift, middle = zoom * np.exp(1j * roll), dx + 1j * dy, complex(*size) / 2
     low, high = boxes[:, 1] + 1j * boxes[:, 2], boxes[:, 3] + 1j * boxes[:, 4]
     centre, half, trail = (low + high) / 2, (high - low) / 2, []
-    for step in range(1, LONGEST_GAP + 2):
+    for step in range(1, frames_on + 2):
         low, high = centre - half, centre + half
         trail.append(np.column_stack([low.real, low.imag, high.real, high.imag]))
         frames = np.minimum(boxes[:, 0] + step, len(motion) - 1)
@@ -116,7 +116,7 @@ def links(tracks: Tracks, motion: pa.Table, size: tuple[int, int]) -> list[list[
     by_start = np.argsort(tracks.first_seen)
     starts = boxes[tracks.first_seen[by_start]]
     before, after = pairs_within(starts[:, 0], ends[:, 0], ends[:, 0] + LONGEST_GAP)
-    arrived = carried(ends, motion, size)[before, starts[after, 0] - ends[before, 0]]
+    arrived = carried(ends, motion, size, LONGEST_GAP)[before, starts[after, 0] - ends[before, 0]]
     both, of_a, of_b = overlap(
         np.vstack([best[over, 1:], arrived]), np.vstack([boxes[under, 1:], starts[after, 1:]])
     )
