@@ -51,10 +51,11 @@ def main():
         fill(folder, int(sys.argv[2]) if sys.argv[2:] else 100_000)
     service = Unsubmitted()
     service.started, service.started_cpu = time.monotonic(), time.process_time()
+    from egoveil.collecting import seldom_collecting
     from egoveil.pipelines import masking
     from egoveil.pipelines.cluster import ClusterJob
 
-    with tempfile.TemporaryDirectory() as dataset:
+    with tempfile.TemporaryDirectory() as dataset, seldom_collecting():  # as in any job
         inputs = masking.gather_inputs([str(folder)], dataset)
         masking.mask(ClusterJob(service, 1000, None), dataset, inputs, masking.Choices())
 

@@ -1,5 +1,7 @@
 """Let a command take Beam's own options beside its own, without importing Beam."""
 
+import atexit
+import gc
 from typing import Annotated, Any
 
 import typer
@@ -25,6 +27,10 @@ WorkersOption = Annotated[
 
 class JobCommand(TyperCommand):
     """Hands `--runner` and every unknown option to the `BeamOptions` parameter, word by word."""
+
+    def invoke(self, ctx: Any) -> Any:
+        atexit.register(gc.freeze)  # or Python ends by searching all of Beam for cycles
+        return super().invoke(ctx)
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         end = args.index("--") if "--" in args else len(args)

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, Protocol
 
+from egoveil.collecting import seldom_collecting
 from egoveil.errors import UsageError
 from egoveil.pipelines.local import Watcher, local_job
 
@@ -88,7 +89,7 @@ def open_runner(
         from egoveil.pipelines.cluster import cluster_job
 
         opening = cluster_job(workers, beam_options, watch)
-    with opening as runner:
+    with seldom_collecting(), opening as runner:
         for place in places:
             runner.must_reach(place)
         yield runner

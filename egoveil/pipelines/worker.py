@@ -1,5 +1,6 @@
 """A worker process: calls functions for its parent, one at a time, and says that it is alive."""
 
+import gc
 import os
 import pickle
 import queue
@@ -10,6 +11,7 @@ import time
 from typing import Any, BinaryIO
 
 from egoveil import progress
+from egoveil.collecting import seldom_collecting
 from egoveil.errors import explain
 
 BEAT_EVERY_S = 0.25
@@ -42,8 +44,10 @@ def serve(replies: BinaryIO) -> None:
     calls: queue.Queue[bytes] = queue.Queue()
     threading.Thread(target=receive, args=(calls,), daemon=True).start()
     progress.listen(beat)
-    for module in sys.argv[1:]:
-        __import__(module)
+    with seldom_collecting():
+        for module in sys.argv[1:]:
+            __import__(module)
+        gc.freeze()
     while True:
         call = calls.get()
         try:
