@@ -44,19 +44,18 @@ def with_sheets(findings: Findings, places: Sequence[str]) -> Inputs:
 
 def uploaded(dataset: Dataset) -> Inputs:
     """The recordings of every batch that is whole."""
+    uploads, _ = sort_out(dataset)
+    # On S3 one listing is far quicker than asking after each file.
+    listed = {x.url: x for x in storage.walk(dataset.url(UPLOADS))} if uploads else {}
 
     def entry(upload: Upload, file: Held) -> storage.Entry:
         url = dataset.url(upload.path_of(file))
-        try:
-            return storage.describe(url)
-        except FileNotFoundError:
-            return storage.Entry(url, 0, "", "it is no longer in the dataset")
+        return listed.get(url) or storage.Entry(url, 0, "", "it is no longer in the dataset")
 
     def found(upload: Upload) -> Found:
         videos = tuple(entry(upload, file) for file in upload.videos)
         return Found(upload.camera, videos, tuple(entry(upload, x) for x in upload.companions))
 
-    uploads, _ = sort_out(dataset)
     sources = (
         Source(
             url=dataset.url(upload.path_of(file)),
@@ -69,7 +68,7 @@ def uploaded(dataset: Dataset) -> Inputs:
         if file.sha256
     )
     return Inputs(
-        tuple(dataset.each(found, uploads)),
+        tuple(map(found, uploads)),
         {upload.source(dataset): upload.facts for upload in uploads},
         (dataset.url(UPLOADS),),
         known={source.url: source for source in sources},
