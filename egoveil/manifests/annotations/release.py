@@ -238,7 +238,7 @@ def without_distractors(
     rows, others = tables["questions"], set(map(str, range(choices.OPTIONS)))
     theirs: set[str] = set()
     asked = cells(rows, "video_uid", "type", "answer", "choices")
-    in_category = defaultdict(set)
+    in_category: dict[str, set[str]] = defaultdict(set)
     for _, kind, _, offered in asked:
         in_category[choices.category(kind)].update(offered or ())
     for uid, kind, answer, offered in asked:

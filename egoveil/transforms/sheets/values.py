@@ -5,6 +5,7 @@ import re
 import unicodedata
 from collections.abc import Iterable
 from datetime import date, datetime, timedelta
+from functools import partial
 from typing import cast, get_args
 
 from dateutil import parser
@@ -96,9 +97,9 @@ def date_in(row: Row, column: str, day_first: bool | None) -> str:
         else:
             # Whatever the text leaves out comes from the default, so two of them show it up.
             plain = re.sub("[年月日]", " ", text)
-            order = {"dayfirst": bool(numbers and day_first), "ignoretz": True}
+            read = partial(parser.parse, plain, dayfirst=bool(numbers and day_first), ignoretz=True)
             defaults = datetime(2000, 1, 1), datetime(2004, 3, 2)
-            readings = {parser.parse(plain, default=one, **order).date() for one in defaults}
+            readings = {read(default=one).date() for one in defaults}
     except (ValueError, OverflowError):
         readings = set()
     if len(readings) != 1 or min(readings).year not in YEARS:
