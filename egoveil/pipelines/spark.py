@@ -6,8 +6,8 @@ import re
 import shutil
 import sys
 import sysconfig
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +18,8 @@ LAUNCHER = "egoveil-spark-worker"
 # Beam would otherwise end its Python process, and load the models again, between two bundles.
 KEEP_PROCESS_MS = 10 * 60 * 1000
 MOST_PARTITIONS = 5000
+JAVA_LOG = "SparkJarJobServer"
+NO_WORKERS = "has not accepted any resources"  # Spark then waits for ever
 CURE = (
     "Finished work is kept. EGOVEIL_TRACEBACKS=1 shows Spark's log, and each worker has its own in "
     "$TMPDIR/egoveil-UID/spark-worker.log."
@@ -26,18 +28,11 @@ CURE = (
 QUICK_JAVA = "-XX:TieredStopAtLevel=1"
 
 
-@contextmanager
-def hushed() -> Iterator[None]:
+def is_worth_showing(record: logging.LogRecord) -> bool:
     """Beam logs every step of starting Java as a warning, and every error twice."""
-    if os.environ.get("EGOVEIL_TRACEBACKS"):
-        logging.basicConfig()
-        logging.getLogger().setLevel(logging.INFO)
-    else:
-        logging.disable(logging.ERROR)
-    try:
-        yield
-    finally:
-        logging.disable(logging.NOTSET)
+    if os.environ.get("EGOVEIL_TRACEBACKS") or NO_WORKERS in record.getMessage():
+        return True
+    return not record.name.startswith(("root", "apache_beam", JAVA_LOG))
 
 
 class Spark:
@@ -47,7 +42,7 @@ class Spark:
     def __init__(self, options: Any) -> None:
         kinds = beam.options.pipeline_options
         self._options = options
-        self._server: Any = None
+        self._ending = ExitStack()
         self._portable = options.view_as(kinds.PortableOptions)
         self._java = options.view_as(kinds.JobServerOptions)
         spark = options.view_as(kinds.SparkRunnerOptions)
@@ -74,6 +69,15 @@ class Spark:
         if not int(self._portable.environment_cache_millis):
             self._portable.environment_cache_millis = KEEP_PROCESS_MS
 
+    def _hush(self) -> None:
+        logging.basicConfig()
+        for handler in logging.getLogger().handlers:
+            handler.addFilter(is_worth_showing)
+            self._ending.callback(handler.removeFilter, is_worth_showing)
+        java = logging.getLogger(JAVA_LOG)
+        self._ending.callback(java.setLevel, java.level)
+        java.setLevel(logging.INFO)
+
     def _serve(self, partitions: int) -> None:
         from apache_beam.runners.portability.spark_runner import SparkJarJobServer
         from apache_beam.utils.subprocess_server import pick_port
@@ -89,25 +93,24 @@ class Spark:
             *self._java.job_server_jvm_properties,
         ]
         self._java.job_server_java_launcher = sys.executable
-        self._server = SparkJarJobServer(self._options)
-        self._server.start()
+        server = SparkJarJobServer(self._options)
+        self._ending.callback(server.stop)
+        server.start()
         self._portable.job_endpoint = f"localhost:{port}"
 
     def run(self, make: Callable[[Any], Any], size: int, items: int) -> Any:
         import grpc
 
+        self._hush()
         try:
-            with hushed():
-                if not self._portable.job_endpoint:
-                    self._serve(min(max(2 * size, items), MOST_PARTITIONS))
-                ended = make(beam.Pipeline(options=self._options)).run()
-                ended.wait_until_finish()
+            if not self._portable.job_endpoint:
+                self._serve(min(max(2 * size, items), MOST_PARTITIONS))
+            ended = make(beam.Pipeline(options=self._options)).run()
+            ended.wait_until_finish()
         except (RuntimeError, grpc.RpcError, grpc.FutureTimeoutError) as error:
             cause = str(error).rpartition("FAILED: ")[2].strip() or "its job server does not answer"
             raise EgoveilError(f"Spark stopped the job: {cause}\n{CURE}") from error
         return ended
 
     def close(self) -> None:
-        if self._server:
-            with hushed():
-                self._server.stop()
+        self._ending.close()
