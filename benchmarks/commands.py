@@ -11,7 +11,10 @@ import sys
 import tempfile
 import time
 from collections import defaultdict
+from contextlib import contextmanager
 from pathlib import Path
+
+import psutil
 
 from benchmarks.release import record_of
 from benchmarks.uploads import EGOVEIL, Portal, peak_mb
@@ -29,7 +32,8 @@ STREET_FRAMES, NEON_FRAMES, OTHER_RECORDS, ROWS = 60, 32, 300, 2000  # of the sm
 METER = """import resource, subprocess, sys, time
 started = time.monotonic()
 status = subprocess.call(sys.argv[1:], stdout=sys.stderr)
-print(time.monotonic() - started, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024e-6)
+used = resource.getrusage(resource.RUSAGE_CHILDREN)
+print(time.monotonic() - started, used.ru_utime + used.ru_stime, used.ru_maxrss * 1024e-6)
 sys.exit(status)"""
 THINGS = [f"{a} {b}" for a in ("red", "small", "wet", "old") for b in ("cup", "pan", "lid", "jar")]
 
@@ -56,9 +60,21 @@ class Study:
         assert done.returncode == 0, f"{name}: {done.stderr}"
         self.note(f"`{name.replace(',', '`,', 1)}{'`' * (',' not in name)}", *done.stdout.split())
 
-    def note(self, name, seconds, megabytes):
-        self.results[name] += [f"{float(seconds):.2f}", f"{float(megabytes):.0f}"]
+    def note(self, name, seconds, cpu_s, megabytes):
+        self.results[name] += [
+            f"{float(seconds):.2f}",
+            f"{float(cpu_s):.2f}",
+            f"{float(megabytes):.0f}",
+        ]
         print(name, *self.results[name], file=sys.stderr)
+
+    @contextmanager
+    def in_portal(self, name):
+        server, started = psutil.Process(self.portal.process.pid), time.monotonic()
+        before_s = sum(server.cpu_times()[:2])
+        yield
+        cpu_s = sum(server.cpu_times()[:2]) - before_s
+        self.note(name, time.monotonic() - started, cpu_s, peak_mb(server.pid))
 
     def table(self, name, header, row):
         return sheet(self.folder / name, header, *map(row, range(ROWS * self.scale)))
@@ -102,26 +118,22 @@ class Study:
         self.timed(
             "masks import", "masks.xml", "--video", uid, "--user", "rhea", *self.at, typed=PASSWORD
         )
-        started, served = (
-            time.monotonic(),
-            web.Portal(self.dataset, open_accounts(self.dataset), None),
-        )
+        served = web.Portal(self.dataset, open_accounts(self.dataset), None)
         self.portal.start()
         with client_for(served, self.portal.url, "admin", "administrator") as client:
-            while "still being read" in client.get("/review").text:
-                time.sleep(0.1)
-            pid, api = self.portal.process.pid, f"/api/recordings/{uid}"
-            self.note("`serve`, until the queue is whole", time.monotonic() - started, peak_mb(pid))
+            with self.in_portal("`serve`, from listening until the queue is whole"):
+                while "still being read" in client.get("/review").text:
+                    time.sleep(0.1)
+            api = f"/api/recordings/{uid}"
             for name, paths in {
-                "The queue": ["/review"],
-                "A recording": [f"/review/{uid}", f"{api}/state", f"{api}/cards", f"{api}/misses"],
-                "The audit list": ["/audit"],
-                "Uploads": ["/uploads"],
+                "the queue": ["/review"],
+                "a recording": [f"/review/{uid}", f"{api}/state", f"{api}/cards", f"{api}/misses"],
+                "audits": ["/audit"],
+                "uploads": ["/uploads"],
             }.items():
-                started = time.monotonic()
-                for path in paths:
-                    client.get(path).raise_for_status()
-                self.note(f"Page: {name.lower()}", time.monotonic() - started, peak_mb(pid))
+                with self.in_portal(f"The page of {name}"):
+                    for path in paths:
+                        client.get(path).raise_for_status()
         self.portal.kill()
         for record in (self.street, self.neon):
             approve(self.dataset, record.video_uid)
@@ -130,7 +142,7 @@ class Study:
         uids, pick = (self.street.video_uid, self.neon.video_uid), self.random.choice
 
         def span(n):
-            start_s = self.random.uniform(0, STREET_FRAMES * self.scale / 30 - 1)
+            start_s = self.random.uniform(0, NEON_FRAMES * self.scale / 30 - 1)
             return uids[n % 2], round(start_s, 3), round(start_s + 1, 3)
 
         said = self.table(
@@ -168,19 +180,19 @@ class Study:
         self.timed("withdraw --purge", "--participant", "ann", "--yes", *self.at)
 
 
-def main(weights):
+def main(weights, *scales):
     results = defaultdict(list)
     with tempfile.TemporaryDirectory() as temporary:
-        for scale in (1, 10):
+        for scale in map(int, scales or (1, 10)):
             study = Study(Path(temporary, str(scale)), scale, results)
             try:
                 study.take_in(), study.review(), study.annotate(), study.publish(weights)
             finally:
                 study.portal.kill()
-    print("| | Small: s | MB | Large: s | MB |\n|---|---|---|---|---|")
+    print(f"| | Small: s | CPU s | MB | Large: s | CPU s | MB |\n{'|---' * 7}|")
     for name, cells in results.items():
-        print(f"| {' | '.join([name, *cells, '', ''][:5])} |")
+        print(f"| {' | '.join([name, *cells, '', '', ''][:7])} |")
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]).absolute())
+    main(Path(sys.argv[1]).absolute(), *sys.argv[2:])
