@@ -27,7 +27,7 @@ from egoveil.transforms.devices import gpu_workers, own_gpu
 from egoveil.transforms.encode import Part, join
 from egoveil.transforms.evaluate import Video
 
-DETECT_S = 10
+DETECT_S = 5
 
 
 def detect_for_a_while(video: Path, device: str, together) -> float:

@@ -11,10 +11,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from egoveil.errors import RecordingError, UsageError
+from egoveil.manifests.dataset import open_dataset
 from egoveil.manifests.decisions import Draw, Hide
 from egoveil.manifests.derive import VIDEOS, derive
 from egoveil.manifests.features import WIDTH, window_count, window_frames
 from egoveil.pipelines.features import features
+from egoveil.storage import Store
 from egoveil.transforms import gpu_decode
 from egoveil.transforms.features import steps
 from egoveil.transforms.features.extract import masked_frames, rgb_of
@@ -23,7 +25,7 @@ from egoveil.transforms.release.withdraw import plan_withdrawal, withdraw
 from egoveil.transforms.render import publish
 from egoveil.transforms.withdrawn import WithdrawnError
 from tests.features_tools import compute, job_for, rows_of, summing
-from tests.review_tools import FRAMES
+from tests.review_tools import FRAMES, Clip
 
 __all__ = ["summing"]
 BOX = (70, 40, 120, 90)
@@ -178,3 +180,14 @@ def test_the_gpu_decoder_gives_the_same_frames(clip, monkeypatch, gives_up_after
     both = (map(rgb_of, masked_frames(url, range(240, FRAMES), gpu)) for gpu in (0, None))
     assert all(np.array_equal(a, b) for a, b in zip(*both, strict=True))
     assert len(given) == min(gives_up_after, 31)
+
+
+def test_features_on_s3(clip, s3_url, summing):
+    for path in clip.dataset.files():
+        Store(s3_url).copy(clip.dataset.url(path), path)
+    clips = clip, Clip(open_dataset(s3_url), clip.uid)
+    for one in clips:
+        compute(one.dataset, one.uid, spread=2)
+        edit(one, 250)
+        assert compute(one.dataset, one.uid).computed == 2
+    assert np.array_equal(*(rows_of(one.dataset, one.uid) for one in clips))

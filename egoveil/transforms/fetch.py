@@ -102,7 +102,10 @@ def fetch(
     """Put a model in the model folder, unless it is there. `source` is an address or a file."""
     model, store = wanted_model(name, source, sha256), model_store()
     have = fetched().get(name)
-    same = have and (model.sha256 == have.sha256 if model.sha256 else not source)
+    same = have and (
+        model.sha256 == have.sha256
+        or (not model.sha256 and model.source == have.source and not source)
+    )
     if have and same and storage.sha256(store.url(have.file_name)) == have.sha256:
         return have
     store.sweep()

@@ -43,7 +43,7 @@ def features(
     from egoveil.manifests.derive import VIDEOS
     from egoveil.pipelines import features as job
 
-    with watching("Computing features") as watch:
+    with watching("Analysing") as watch:
         summary = job.features(
             dataset,
             weights,

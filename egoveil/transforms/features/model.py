@@ -59,7 +59,9 @@ def half_type(device: torch.device) -> torch.dtype | None:
     if device.type == "cuda":
         return torch.float16
     able = torch.cpu.get_capabilities()
-    return torch.bfloat16 if able.get("avx512_bf16") or able.get("amx_bf16") else None
+    native = torch.backends.mkldnn.is_available() and able.get("avx512_bf16")
+    # oneDNN can be told to keep to an older instruction set.
+    return torch.bfloat16 if native and torch.ops.mkldnn._is_mkldnn_bf16_supported() else None
 
 
 def detail_of(frames: Tensor, window: Tensor) -> int | None:
