@@ -1,10 +1,12 @@
 """Exact frames and sound of a masked video, and new files made of them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
+from av.stream import Stream
 from av.video import VideoFrame
 
 from egoveil import storage
@@ -18,6 +20,7 @@ from egoveil.transforms.encode import SEGMENT_FRAMES, X264, Part, encode, join
 from egoveil.transforms.gpu_decode import decode_on_gpu
 from egoveil.transforms.media import open_media
 
+Track = TypeVar("Track", bound=Stream)
 SHORT_SIDE_PX = 540
 # AAC frames overlap, so decoding starts a little early.
 SOUND_LEAD_SAMPLES = 4096
@@ -36,13 +39,19 @@ def small_size(width: int, height: int) -> tuple[int, int]:
     return round(width * scale / 2) * 2, round(height * scale / 2) * 2
 
 
+def decodable(url: str, streams: Sequence[Track]) -> Track:
+    if not streams or streams[0].codec_context is None:
+        raise RecordingError(url, "a track is missing or damaged", "Fetch or render it again")
+    return streams[0]
+
+
 def frames_of(url: str, frames: range, gpu: int | None = None) -> Iterator[VideoFrame]:
     """Exactly these frames, or an error."""
     wanted = iter(frames)
     if (number := next(wanted, None)) is None:
         return
     with open_media(url) as container:
-        stream = container.streams.video[0]
+        stream = decodable(url, container.streams.video)
         stream.codec_context.thread_type = "AUTO"
         container.seek(int(number / FPS / stream.time_base), stream=stream)
         decoded = (
@@ -67,7 +76,7 @@ def sound_of(url: str, frames: range) -> Iterator[Array]:
     """The sound of these frames, in pieces of (channels, samples)."""
     done, end = frames.start * SAMPLES_PER_FRAME, frames.stop * SAMPLES_PER_FRAME
     with open_media(url) as container:
-        stream = container.streams.audio[0]
+        stream = decodable(url, container.streams.audio)
         if done > SOUND_LEAD_SAMPLES:
             lead_s = (done - SOUND_LEAD_SAMPLES) / RATE_HZ
             container.seek(int(lead_s / stream.time_base), stream=stream)

@@ -74,7 +74,7 @@ def video_faults(url: str, expected: Expected) -> Iterator[str]:
         }
         if tags:
             yield f"it has metadata that may identify someone ({', '.join(sorted(tags))})"
-        if not streams.video:
+        if not streams.video or any(x.codec_context is None for x in (*streams.video, *sounds)):
             raise DamagedError
         if len(streams.video) > 1 or len(sounds) > 1 or len(streams) != 1 + len(sounds):
             yield "it has streams beside one picture and one sound, which may identify someone"
