@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 from importlib.metadata import version
 
 from egoveil import storage
+from egoveil.collecting import seldom_collecting
 from egoveil.errors import EgoveilError
 from egoveil.manifests.annotations.release import released_tables
 from egoveil.manifests.annotations.store import imports
@@ -22,7 +23,6 @@ from egoveil.transforms.release.files import File, Settings
 from egoveil.transforms.release.selection import (
     Selection,
     look_again,
-    seldom_collecting,
     split,
     tables_of,
 )

@@ -1,16 +1,15 @@
 """From the dataset's records to the tables of a release. Nothing private is copied over."""
 
-import gc
 import itertools
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any, TypeVar
 
 import pyarrow as pa
 
+from egoveil.collecting import seldom_collecting
 from egoveil.manifests.base import FPS
 from egoveil.manifests.camera_columns import camera_row
 from egoveil.manifests.dataset import Dataset
@@ -71,17 +70,6 @@ class Selection:
     def hold(self, video_uid: str, reason: str) -> None:
         if candidate := self.chosen.pop(video_uid, None):
             self.held.append(Held(video_uid, candidate.source, reason))
-
-
-@contextmanager
-def seldom_collecting() -> Iterator[None]:
-    """Python's search for cycles walks every candidate, which took a quarter of the time."""
-    before = gc.get_threshold()
-    gc.set_threshold(100_000, 1000, 1000)
-    try:
-        yield
-    finally:
-        gc.set_threshold(*before)
 
 
 def video_row(record: Record, names: Pseudonyms) -> Row:

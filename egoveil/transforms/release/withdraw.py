@@ -58,8 +58,8 @@ def traces_in(dataset: Dataset) -> Iterator[Trace]:
             yield record
 
     # A sheet that has been corrected since the last run may show whose a recording really is.
-    for uid, now in stated_facts(dataset, noting()).items():
-        recorded[uid] = replace(recorded[uid], wearers=recorded[uid].wearers + wearer(now))
+    for video, now in stated_facts(dataset, noting()).items():
+        recorded[video] = replace(recorded[video], wearers=recorded[video].wearers + wearer(now))
     yield from recorded.values()
     for begun in unfinished_work(dataset):
         hashes = tuple(source.sha256 for source in begun.sources)
