@@ -41,13 +41,15 @@ from egoveil.transforms.review.cards import cards, read_tracks
 from egoveil.transforms.review.crops import CROPS, crops_path, cut, jpeg
 from egoveil.transforms.review.drawing import carried_on, draw
 from egoveil.transforms.review.misses import SHARE, SPAN_FRAMES, likely_misses
+from egoveil.transforms.review.watching import progress_path
 from egoveil.transforms.revision import wanted_revision
 from tests.portal_tools import chromium, client_for
 
-RECORDINGS, TRACKS = 10_000, 5_000
+RECORDINGS, TRACKS, WATCHED_S = 10_000, 5_000, 10
 LOOP = 3 * SEGMENT_FRAMES
-# Guesses, since nobody has been timed: to judge a card, to jump to a span, to stop and draw a box.
-CARD_S, SEEK_S, BOX_S = 0.5, 0.3, 8
+# Guesses, since nobody has been timed: to judge a card, and to stop, draw a box and watch it.
+CARD_S, BOX_S = 0.5, 8
+SLOWING_S = 0.43  # that a likely miss adds to watching at 8x, from `speed`
 
 
 def looped(table, times, tracks=0):
@@ -130,6 +132,7 @@ def timed(what):
 def speed(folder):
     dataset, uid = open_dataset(f"{folder}/dataset"), Path(folder, "uid").read_text()
     portal = Portal(dataset, open_accounts(dataset), None)
+    dataset.delete(progress_path(uid))
     command = [sys.executable, "-m", "egoveil", "serve", "--port", "0", "--dataset", dataset.root]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
         try:
@@ -159,17 +162,19 @@ def pages(url, uid, cookies):
                 page.goto(f"/review/{uid}", wait_until="commit")
                 page.wait_for_function("() => document.querySelector('[aria-busy=false]')")
             page.wait_for_timeout(1000)
-        page.keyboard.type("2 ")
-        page.wait_for_timeout(5000)
-        print("Likely misses played in 5 s:", page.locator("#misses .badge").count())
         page.keyboard.press("3")
-        page.keyboard.press("Home")
         page.wait_for_timeout(1000)
         page.keyboard.press("Space")
-        page.wait_for_timeout(5000)
+        page.wait_for_timeout(WATCHED_S * 1000)
         page.keyboard.press("Space")
-        reached, speed = page.inner_text("#clock"), page.inner_text("#speeds [aria-pressed=true]")
-        print(f"After 5 s of watching at 8x: {reached}, at {speed}")
+        frame = int(page.inner_text("#clock").split()[-1])
+        misses = page.request.get(f"/api/recordings/{uid}/misses").json()
+        passed = sum(miss["end"] <= frame for miss in misses)
+        shown = len(misses) - int(page.inner_text("#misses-tab span").split()[0])
+        speed = page.inner_text("#speeds [aria-pressed=true]")
+        print(
+            f"In {WATCHED_S} s at {speed}: {frame} frames, {shown} of {passed} likely misses seen"
+        )
 
 
 def edits(client, api):
@@ -274,11 +279,10 @@ def workload(clips):
         total.update(counts_of(dataset, record))
     for name, count in total.items():
         print(f"{name}: {count:g}")
-    listed_s = total["likely misses"] * SPAN_FRAMES / FPS
     spent_s = {
+        "watching at 8x": total["seconds"] / 8,
+        "slowing for likely misses": total["likely misses"] * SLOWING_S,
         "cards": total["cards"] * CARD_S,
-        "likely misses": listed_s + total["likely misses"] * SEEK_S,
-        "watching the rest at 8x": (total["seconds"] - listed_s) / 8,
         "boxes": total["leaking objects"] * BOX_S,
     }
     for name, seconds in spent_s.items():

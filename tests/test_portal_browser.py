@@ -2,10 +2,12 @@
 
 import re
 
+import pyarrow as pa
 import pytest
 from playwright.sync_api import expect
 
 from egoveil.manifests.decisions import Draw
+from egoveil.manifests.scan_tables import SIGHTINGS
 from egoveil.portal.app import create_app
 from egoveil.transforms.revision import wanted_revision
 from tests.portal_tools import PASSWORD, serving
@@ -20,6 +22,10 @@ READ_NUMBER = f"""() => {{
   const bit = (n) => context.getImageData((n + 0.5) * {BIT_PX}, 8, 1, 1).data[0] > 128;
   return [...Array({BITS}).keys()].reduce((sum, n) => sum + (bit(n) << n), 0);
 }}"""
+NOTE_SPEEDS = """() => {
+  window.speeds = [];
+  document.querySelector("video").onratechange = (e) => window.speeds.push(e.target.playbackRate);
+}"""
 NOTE_OUTLINES = """() => {
   const context = document.querySelector("#screen canvas").getContext("2d");
   context.clearRect = () => (window.outlines = new Set());
@@ -204,6 +210,20 @@ def test_sound_that_is_to_be_released_counts_only_when_it_is_played(clip, open_r
     see(page, "Only 88% of this render")
     press(page, "u")
     see(page, "All of it has been watched")
+
+
+def test_watching_slows_down_for_likely_misses(clip, open_review):
+    rows = [(frame, "face", *badge_at(frame), 0.3, False) for frame in range(30, FRAMES, 3)]
+    table = pa.table(list(zip(*rows, strict=True)), SIGHTINGS)
+    clip.dataset.write_table(clip.record.scan.sightings_path, table)
+    page = open_review("one")
+    expect(page.locator("#misses-tab")).to_contain_text("5 left")
+    press(page, "3", "ArrowDown")
+    page.evaluate(NOTE_SPEEDS)
+    press(page, "u")
+    see(page, "All of it has been watched")
+    assert 1 in page.evaluate("window.speeds")
+    expect(page.locator("#misses-tab")).not_to_contain_text("5 left")
 
 
 def test_correcting_blanking_and_withholding_by_keys(clip, open_review):

@@ -7,6 +7,7 @@ import re
 import socket
 from collections.abc import Callable
 
+import pyarrow as pa
 import uvicorn
 
 from egoveil.errors import UsageError
@@ -51,6 +52,7 @@ def serve(
         say(f"The portal for {opened.root} is at {address} (Ctrl+C stops it).")
         if token := app.state.portal.accounts.first_link():
             say(f"Create the administrator with this one-time link: {address}/welcome/{token}")
+        pa.array([0])  # its first use imports pandas, if installed: no page should wait for that
         # No access log: addresses hold one-time tokens.
         config = uvicorn.Config(
             app,

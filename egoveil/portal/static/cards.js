@@ -1,6 +1,6 @@
 // The grid of cards.
 
-import { api, element } from "./portal.js";
+import { element } from "./portal.js";
 import { $, FPS, base, clock, facts, state, unsaved } from "./recording.js";
 import { seen } from "./work.js";
 
@@ -28,8 +28,8 @@ const waitingOf = (card) => card.tracks.filter((track) => state.votes[track] && 
 export const askedOf = (card) => waitingOf(card).filter((track) => !state.votes[track].includes(facts.me));
 const isAsked = (card) => askedOf(card).length > 0;
 
-export async function loadCards() {
-  const all = (await api("GET", `${base}/cards`)).cards.map((card, rank) => ({ ...card, rank }));
+export function setCards(listed) {
+  const all = listed.map((card, rank) => ({ ...card, rank }));
   // Removals that wait for this person come first. Otherwise work goes on where it stopped.
   const asked = new Set(all.filter(isAsked));
   cards = [...asked, ...all.filter((card) => !asked.has(card))];
@@ -56,7 +56,7 @@ function build(first) {
       element("footer", {}, what, element("span", { className: "muted" }, when)));
   });
   const grid = (shown = { first, views, pictured: false });
-  const none = element("p", { className: "empty" }, "The model masked nothing here. Go on to the likely misses.");
+  const none = element("p", { className: "empty" }, "The model masked nothing here. Go on to watch it.");
   $("cards").replaceChildren(...(views.length ? views : [none]));
   $("cards").ariaBusy = String(views.length > 0);
   sheet(first)?.then((image) => {

@@ -5,10 +5,11 @@ import * as cards from "./cards.js";
 import * as edits from "./edits.js";
 import { hint } from "./edits.js";
 import { overlay, paint, toggleSource } from "./overlay.js";
+import { pace } from "./pace.js";
 import { FASTEST_HEARD, ZOOM_KEYS, load, pause, play, player, position, seek, video } from "./player.js";
 import { $, FPS, ask, base, button, clock, decide, facts, onChange, onKey, refresh, send, state } from "./recording.js";
 import { loadDensity, paintTimeline, timeline } from "./timeline.js";
-import { forgetChanged, keepTelling, seen, tell, untold, unwatched, watched } from "./work.js";
+import { forgetChanged, isSeen, keepTelling, seen, tell, untold, unwatched, watched } from "./work.js";
 
 const SPEEDS = [1, 2, 4, 8];
 const LISTED_MISSES = 60;
@@ -17,13 +18,12 @@ let step = "cards";
 let miss = -1;
 let touring = false; // one span plays after another
 
-const isSeen = (one) => seen.misses.has(one.start) || state.misses_seen.includes(one.start);
 const waiting = () => state.additions.filter((one) => one.votes.length && !one.removed).length +
   Object.keys(state.votes).length - state.removed_tracks.length;
 
 const HINTS = {
-  misses: () => "Space plays the doubtful spans one after another. Dotted rings are weak detections.",
-  watch: () => waiting() ? "What a second person unmasks must be watched again. U plays what is unwatched." : "U plays whatever has not been watched.",
+  misses: () => "Space plays them, the likeliest first. Dotted rings are weak detections.",
+  watch: () => waiting() ? "What a second person unmasks must be watched again. U plays what is unwatched." : "U plays whatever has not been watched, and slows down for likely misses.",
 };
 
 function go(next) {
@@ -65,7 +65,7 @@ function playUnwatched() {
   touring = true;
   if (facts.listen) {
     video.muted = false;
-    setSpeed(Math.min(video.playbackRate, FASTEST_HEARD));
+    setSpeed(Math.min(speeds[step], FASTEST_HEARD));
   }
   if (position() !== gap[0] - 1) seek(gap[0]);
   if (gap[0] < facts.frames - 1) play(gap[1] - 1);
@@ -81,9 +81,9 @@ player.onStop = (asked) => {
 };
 
 player.onTooSlow = () => {
-  if (video.playbackRate === 1) return;
-  hint(`This machine skips too much at ${video.playbackRate}×, so it now plays slower.`);
-  setSpeed(video.playbackRate / 2);
+  if (speeds[step] === 1) return;
+  hint(`This machine skips too much at ${speeds[step]}×, so it now plays slower.`);
+  setSpeed(speeds[step] / 2);
 };
 
 function playOrPause() {
@@ -107,6 +107,7 @@ function showMisses() {
 }
 
 function showFrame() {
+  if (step === "watch") pace(speeds.watch);
   const share = watched().reduce((sum, [start, end]) => sum + end - start, 0) / facts.frames;
   $("watch-tab").lastChild.textContent = `${Math.floor(100 * share)}%`;
   $("clock").replaceChildren(`${clock(player.frame)} `, element("span", { className: "muted" }, `frame ${player.frame}`));
@@ -216,7 +217,7 @@ function showCard() {
 
 const way = (event) => (event.shiftKey ? -1 : 1);
 const stepBy = (frames) => (event) => (stop(), seek(position() + frames * (event.shiftKey ? FPS : 1)));
-const speedBy = (steps) => () => setSpeed(SPEEDS[SPEEDS.indexOf(video.playbackRate) + steps] ?? video.playbackRate);
+const speedBy = (steps) => () => setSpeed(SPEEDS[SPEEDS.indexOf(speeds[step]) + steps] ?? speeds[step]);
 const arrows = Object.fromEntries(["Left", "Right", "Up", "Down"].map((to) => [`Arrow${to}`, () => cards.moveChoice(`Arrow${to}`)]));
 const KEYS = {
   anywhere: {
@@ -234,7 +235,7 @@ const KEYS = {
     x: () => voteOnCard("remove"),
     k: () => voteOnCard("keep"),
     Enter: showCard,
-    " ": () => cards.turn(1) || go("misses"),
+    " ": () => cards.turn(1) || go("watch"),
     Backspace: () => cards.turn(-1),
   },
   video: {
@@ -278,9 +279,9 @@ function press(key, event) {
   return Boolean(action);
 }
 
-await api("POST", `${base}/claim`, {}).catch(() => {});
-await refresh();
-await cards.loadCards();
+const claimed = api("POST", `${base}/claim`, {}).catch(() => {});
+const [listed] = await Promise.all([api("GET", `${base}/cards`), claimed.then(refresh)]);
+cards.setCards(listed.cards);
 video.muted = !facts.listen;
 player.onFrame = showFrame;
 for (const kind of ["play", "pause"]) video.addEventListener(kind, show);
@@ -293,5 +294,5 @@ go(cards.asksMe() || cards.cardsLeft() ? "cards" : "watch");
 keepTelling();
 send();
 setInterval(() => !state.rendered && !state.render_failure && refresh().catch(() => {}), 500);
-timeline.misses = await api("GET", `${base}/misses`);
+timeline.misses = await api("GET", `${base}/misses`).catch((error) => (hint(`No likely misses: ${error.message}`), []));
 show();

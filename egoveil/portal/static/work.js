@@ -8,6 +8,7 @@ const EVERY_MS = 5000;
 let played = []; // of the loaded video, and not yet confirmed by the server
 let telling = Promise.resolve();
 export const seen = { cards: 0, misses: new Set() };
+export const isSeen = (miss) => seen.misses.has(miss.start) || state.misses_seen.includes(miss.start);
 export let untold = null; // why the last report failed
 
 function merged(spans) {
