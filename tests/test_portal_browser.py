@@ -213,7 +213,7 @@ def test_sound_that_is_to_be_released_counts_only_when_it_is_played(clip, open_r
 
 
 def test_watching_slows_down_for_likely_misses(clip, open_review):
-    rows = [(frame, "face", *badge_at(frame), 0.3, False) for frame in range(30, FRAMES, 3)]
+    rows = [(frame, "face", *badge_at(frame), 0.9, False) for frame in range(40, FRAMES, 50)]
     table = pa.table(list(zip(*rows, strict=True)), SIGHTINGS)
     clip.dataset.write_table(clip.record.scan.sightings_path, table)
     page = open_review("one")

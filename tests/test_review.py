@@ -9,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import binomtest
 
+from egoveil.deid.tracking import SURE_SCORES
 from egoveil.errors import RecordingError, UsageError
 from egoveil.manifests import ledger
 from egoveil.manifests.audit import leak_rate, sample
@@ -30,6 +31,7 @@ from tests.review_tools import FRAMES, TRACKS, badge_at, scanned_as, shows
 from tests.tools import read_sound
 
 BOX = (80, 24, 104, 48)
+NEARLY = 0.8 * SURE_SCORES[0]
 DRAWN = Draw(label="screen", boxes=tuple((frame, *BOX) for frame in range(10, 20)))
 
 
@@ -266,8 +268,8 @@ def test_cards_are_cut_by_the_scan_and_what_the_wearer_removes_is_erased(dataset
 
 
 def test_a_weak_detection_outside_every_mask_is_the_likeliest_miss(clip):
-    rows = [(frame, "face", *TRACKS[0], 0.45, False) for frame in (3, 6, 9, 12)]
-    rows += [(frame, "face", *BOX, 0.4, False) for frame in (198, 201, 204)]
+    rows = [(frame, "face", *TRACKS[0], NEARLY, False) for frame in (3, 6, 9, 12)]
+    rows += [(frame, "face", *BOX, NEARLY, False) for frame in (198, 201, 204)]
     table = pa.table(list(zip(*rows, strict=True)), SIGHTINGS)
     clip.dataset.write_table(clip.record.scan.sightings_path, table)
     misses = likely_misses(clip.dataset, clip.record)
@@ -277,9 +279,9 @@ def test_a_weak_detection_outside_every_mask_is_the_likeliest_miss(clip):
 
 
 def test_one_thing_in_view_for_long_does_not_crowd_out_a_brief_one(clip):
-    rows = [(frame, "face", *BOX, 0.3, False) for frame in range(60, 240, 3)]
+    rows = [(frame, "face", *BOX, NEARLY, False) for frame in range(60, 240, 3)]
     table = pa.table(
-        list(zip(*rows, (258, "face", *TRACKS[1], 0.3, False), strict=True)), SIGHTINGS
+        list(zip(*rows, (258, "face", *TRACKS[1], NEARLY, False), strict=True)), SIGHTINGS
     )
     clip.dataset.write_table(clip.record.scan.sightings_path, table)
     first, second, *_ = likely_misses(clip.dataset, clip.record)

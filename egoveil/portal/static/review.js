@@ -16,6 +16,7 @@ const LISTED_MISSES = 60;
 const speeds = { misses: 1, watch: facts.listen ? FASTEST_HEARD : 8 };
 let step = "cards";
 let miss = -1;
+let missesCame = false;
 let touring = false; // one span plays after another
 
 const waiting = () => state.additions.filter((one) => one.votes.length && !one.removed).length +
@@ -140,7 +141,7 @@ function show() {
   for (const name of ["cards", "misses", "watch"]) $(`${name}-tab`).ariaCurrent = String(name === step);
   const left = (count) => (count ? `${count} left` : "done");
   $("cards-tab").lastChild.textContent = cards.asksMe() ? `${cards.asksMe()} to agree to` : left(cards.cardsLeft());
-  $("misses-tab").lastChild.textContent = left(timeline.misses.filter((one) => !isSeen(one)).length);
+  $("misses-tab").lastChild.textContent = missesCame ? left(timeline.misses.filter((one) => !isSeen(one)).length) : "";
   $("outlines").ariaPressed = String(overlay.outlines);
   $("sound").ariaPressed = String(!video.muted);
   const words = notice();
@@ -294,5 +295,10 @@ go(cards.asksMe() || cards.cardsLeft() ? "cards" : "watch");
 keepTelling();
 send();
 setInterval(() => !state.rendered && !state.render_failure && refresh().catch(() => {}), 500);
-timeline.misses = await api("GET", `${base}/misses`).catch((error) => (hint(`No likely misses: ${error.message}`), []));
+try {
+  timeline.misses = await api("GET", `${base}/misses`);
+  missesCame = true;
+} catch (error) {
+  hint(`The likely misses could not be loaded. ${error.message} Reload the page.`);
+}
 show();
