@@ -109,6 +109,8 @@ class Spark:
             ended.wait_until_finish()
         except (RuntimeError, grpc.RpcError, grpc.FutureTimeoutError) as error:
             cause = str(error).rpartition("FAILED: ")[2].strip() or "its job server does not answer"
+            if "error=2," in cause:  # all that Java says of a program that is not there
+                cause = f"a worker has no {LAUNCHER} on its PATH. Install egoveil there."
             raise EgoveilError(f"Spark stopped the job: {cause}\n{CURE}") from error
         return ended
 
