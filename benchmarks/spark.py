@@ -1,8 +1,8 @@
 """Spark with a master and two workers, beside the local runner. Everything is kept on S3.
 
-    cluster/spark.sh try python -m benchmarks.spark [same] [speed] [kill-job] [kill-worker]
+    cluster/spark.sh try python -m benchmarks.spark [same] [speed] [spread] [kill-job] [kill-worker]
 
-With no name it does all four. It stops at the first promise that is broken.
+With no name it does them all. It stops at the first promise that is broken.
 """
 
 import argparse
@@ -48,7 +48,7 @@ def long_street(folder, seconds, size):
     """The demo's street, over and over, with sound."""
     if not (street := folder / "street.mp4").exists():
         film(street, folder / "labels.csv", seed=1, frames=150, size=size)
-    (out := Path(tempfile.mkdtemp(dir=folder), "long.mp4")).touch()
+    out = Path(tempfile.mkdtemp(dir=folder), "long.mp4")
     ffmpeg("-stream_loop -1 -i", street, f"-f lavfi -i sine -t {seconds} -c:v copy", out)
     return uploaded(out.parent)
 
@@ -64,22 +64,23 @@ def workers():
 
 
 def timed(source, options):
-    """The dataset, the command's seconds, and the CPU seconds of each worker's video processes."""
-    dataset, spent, machines = new_place(), {}, workers()
-    started, job = time.monotonic(), start(source, dataset, options)
+    dataset, started = new_place(), time.monotonic()
+    assert start(source, dataset, options).wait() == 0
+    return dataset, time.monotonic() - started
+
+
+def spread(folder, args):
+    machines, spent_s = workers(), Counter()
+    job = start(long_street(folder, args.seconds, args.size), new_place(), SPARK)
     while job.poll() is None:
-        with contextlib.suppress(psutil.Error):
-            for number, machine in enumerate(machines):
-                for child in machine.children(recursive=True):
+        for machine in machines:
+            for child in machine.children(recursive=True):
+                with contextlib.suppress(psutil.Error):
                     if "egoveil.pipelines.worker" in child.cmdline():
-                        spent[number, child.pid] = round(sum(child.cpu_times()[:2]))
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            job.wait(1)
-    assert job.returncode == 0
-    shares = Counter()
-    for (number, _), cpu_s in spent.items():
-        shares[number] += cpu_s
-    return dataset, time.monotonic() - started, sorted(shares.values())
+                        spent_s[machine.pid] = round(sum(child.cpu_times()[:2]))
+        time.sleep(0.5)
+    print(f"spread: CPU seconds of each worker's video process: {sorted(spent_s.values())}")
+    assert job.returncode == 0 and max(spent_s.values()) < 0.75 * spent_s.total()
 
 
 def same(folder, args):
@@ -102,12 +103,12 @@ def speed(folder, args):
     short, long = (long_street(folder, seconds, args.size) for seconds in (1, args.seconds))
     seconds, made = {}, []
     for name, options in (("local", []), ("Spark", SPARK)):
-        _, start_up_s, _ = timed(short, options)
-        dataset, whole_s, shares = timed(long, options)
+        _, start_up_s = timed(short, options)
+        dataset, whole_s = timed(long, options)
         seconds[name] = whole_s - start_up_s
         made.append(hashes(dataset))
-        print(f"speed: {name} {whole_s:.1f} s, {start_up_s:.1f} s for 1 s of video. {shares or ''}")
-    assert made[0] == made[1] and len(shares) == 2
+        print(f"speed: {name} {whole_s:.1f} s, {start_up_s:.1f} s for 1 s of video")
+    assert made[0] == made[1]
     print(f"speed: start-up aside, Spark takes {seconds['Spark'] / seconds['local']:.2f} times")
 
 
@@ -159,11 +160,12 @@ def kill_worker(folder, args):
 
 
 def main():
-    parts = {"same": same, "speed": speed, "kill-job": kill_job, "kill-worker": kill_worker}
+    every = same, speed, spread, kill_job, kill_worker
+    parts = {part.__name__.replace("_", "-"): part for part in every}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*")
-    parser.add_argument("--seconds", type=int, default=600, help="of video, for speed")
-    parser.add_argument("--size", type=int, nargs=2, default=(320, 180), help="width and height")
+    parser.add_argument("--seconds", type=int, default=600, help="of video, for speed and spread")
+    parser.add_argument("--size", type=int, nargs=2, default=(256, 144), help="width and height")
     args = parser.parse_args()
     if os.environ.get("AWS_ACCESS_KEY_ID") != "trial":  # it kills the workers that it finds
         parser.error("run it through cluster/spark.sh try")
