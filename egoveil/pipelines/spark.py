@@ -68,6 +68,7 @@ class Spark:
             self._portable.environment_options = [f"process_command={here or LAUNCHER}"]
         if not int(self._portable.environment_cache_millis):
             self._portable.environment_cache_millis = KEEP_PROCESS_MS
+        self._hush()
 
     def _hush(self) -> None:
         logging.basicConfig()
@@ -101,7 +102,6 @@ class Spark:
     def run(self, make: Callable[[Any], Any], size: int, items: int) -> Any:
         import grpc
 
-        self._hush()
         try:
             if not self._portable.job_endpoint:
                 self._serve(min(max(2 * size, items), MOST_PARTITIONS))
