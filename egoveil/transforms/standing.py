@@ -18,7 +18,7 @@ State = Literal["sending", "received", "processing", "failed", "in review", "wit
 STATES: tuple[State, ...] = get_args(State)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Standing:
     name: str  # as its site knows it: no path on the server is part of this, or of the reason
     facts: Facts
@@ -76,22 +76,25 @@ def standings(
 ) -> list[Standing]:
     """Of uploads, the newest first, and then of what `run` was given in folders."""
     whole, unfinished = sort_out(dataset, sites, cache)
-    by_uid = {record.video_uid: record for record in records}
     failures = {failure.source: failure for failure in dataset.failures()}
-    begun, uploaded = set(dataset.names("recordings")), set()
+    begun = set(dataset.names("recordings"))
     found = [
         Standing(x.name, x.facts, "sending", x.duration_s, None, x.touched_s, x.id)
         for x in unfinished
     ]
+    uploaded = defaultdict(list)
     for upload in whole:
-        uploaded.add(uid := uid_of(upload.sha256s))
         failure = failures.pop(upload.source(dataset), None)
-        found.append(of_upload(dataset, upload, by_uid.get(uid), failure, uid in begun))
-    for uid, record in by_uid.items():
+        uploaded[uid_of(upload.sha256s)].append((upload, failure))
+    for record in records:  # one at a time: together they can take gigabytes
         source, length_s = record.recording.source, record.recording.num_frames / FPS
-        state, reason = of_record(record, failures.pop(source, None))
-        if uid not in uploaded:
-            found.append(of_input(source, record.facts, state, reason, length_s))
+        failure = failures.pop(source, None)
+        if own_uploads := uploaded.pop(record.video_uid, None):
+            found += [of_upload(dataset, x, record, failed, True) for x, failed in own_uploads]
+        else:
+            found.append(of_input(source, record.facts, *of_record(record, failure), length_s))
+    for uid, waiting in uploaded.items():
+        found += [of_upload(dataset, x, None, failed, uid in begun) for x, failed in waiting]
     found += [of_input(x.source, x.facts, "failed", x.error) for x in failures.values()]
     own = None if sites is None else set(map(folded, sites))
     found = [x for x in found if own is None or folded(x.facts.site or "") in own]
