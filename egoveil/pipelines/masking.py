@@ -121,7 +121,7 @@ def match_groups(runner: Runner, dataset: Dataset) -> list[str]:
     if not (groups := unmeasured_groups(dataset)):
         return []
     results = runner.execute(dataset, match_graph, list(groups.values()), dataset)
-    warnings = []
+    warnings: list[str] = []
     for name, group in groups.items():
         result = results[group[0].video_uid]
         warnings += [f"Group {name}: {result.error}"] if isinstance(result, Failed) else result

@@ -59,7 +59,7 @@ def copy_piece(url: str, target: Path) -> None:
     """The picture and sound from a key frame near the middle, as they are coded."""
     with open_media(url) as source, av.open(target, "w") as piece:
         video = main_video(url, source)
-        tracks = [video, *source.streams.audio[:1]]
+        tracks = (video, *source.streams.audio[:1])
         copies = {track.index: piece.add_stream_from_template(track) for track in tracks}
         if (spare := (source.duration or 0) - PIECE_S * av.time_base) > 0:
             source.seek((source.start_time or 0) + spare // 2)
@@ -74,7 +74,7 @@ def copy_piece(url: str, target: Path) -> None:
                 continue
             if at_s > start_s + PIECE_S:
                 break
-            packet.stream = copies[packet.stream.index]
+            packet.stream = copies[packet.stream_index]
             piece.mux(packet)
             tick()
 
