@@ -281,4 +281,6 @@ def test_real_phone_files_look_as_ffmpeg_shows_them(test_data, tmp_path, name, f
     expected = np.frombuffer(
         ffmpeg("-i", source, "-map 0:v:0 -frames:v 1 -pix_fmt gray -f rawvideo -"), np.uint8
     )
-    assert np.corrcoef(found[0].ravel(), expected)[0, 1] > 0.9
+    # Row by row, since a face in the picture is masked.
+    rows = zip(found[0], expected.reshape(found[0].shape), strict=True)
+    assert np.nanmedian([np.corrcoef(*row)[0, 1] for row in rows]) > 0.9

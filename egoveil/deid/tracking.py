@@ -23,7 +23,7 @@ IDS_PER_FRAME = 1 << 16
 
 # By label: a lone sighting with this score is masked. Weaker ones must recur. A mistake in a still
 # view recurs too, so only a chain's best few sightings count.
-SURE_SCORES = (0.36, 0.44)
+SURE_SCORES = (0.36, 0.42)
 COUNTED_SIGHTINGS = 4
 WEAKEST_FOLLOWED = 0.17  # anything weaker is only written down, for reviewers
 # A box is carried its whole reach only for a chain with this many times the evidence needed.

@@ -34,6 +34,9 @@ DOUBTFUL_BELOW = 0.6
 CLOSE_UP_PX = 128
 IN_CLOSE_UP_PX = (44, 64)  # by label
 MOST_CLOSE_UPS = 20
+# A large face has the detail to score well, and most large, weak boxes are a bowl, a fist or a
+# whole room. Raising scores to a power that grows with size lowers only the weak ones.
+PLAIN_UP_TO_PX, STRICTEST_FROM_PX, STRICTNESS = 100, 800, 0.25
 
 
 @cache
@@ -74,7 +77,7 @@ class BuiltinDetector:
             for row, scores in zip(doubts, maps, strict=True):
                 middle = slice(len(scores) // 2 - 1, len(scores) // 2 + 1)
                 row[4] = (row[4] + scores[middle, middle, int(row[5])].max()) / 2
-        return [outermost(rows[rows[:, 4] >= WEAKEST_SCORE]) for rows in found]
+        return [outermost(rows[rows[:, 4] >= WEAKEST_SCORE]) for rows in map(calibrated, found)]
 
     def pyramid(self, picture: Picture) -> list[Array]:
         """The interleaved YUV copies to search, largest first."""
@@ -129,6 +132,12 @@ def close_up(picture: Picture, levels: list[Array], row: Array) -> Array:
         if side_px * yuv.shape[1] / picture.width >= CLOSE_UP_PX:
             return cut(yuv)
     return cv2.merge([cut(plane) for plane in picture.planes])
+
+
+def calibrated(rows: Array) -> Array:
+    sizes_px = (rows[:, 2:4] - rows[:, :2]).max(axis=1).clip(PLAIN_UP_TO_PX, STRICTEST_FROM_PX)
+    rows[:, 4] **= np.where(rows[:, 5] == FACE, (sizes_px / PLAIN_UP_TO_PX) ** STRICTNESS, 1)
+    return rows
 
 
 def outermost(rows: Array) -> Array:
