@@ -43,6 +43,12 @@ def test_leaks_and_overmasking_come_from_the_pixels(videos, tmp_path):
     assert "face: 46.7% of 30 sightings hidden" in egoveil("evaluate", *videos, labels).stdout
 
 
+def test_an_output_that_was_stretched_a_little_is_judged_alike(videos, tmp_path):
+    ffmpeg("-i", videos[1], "-vf scale=320:200", tmp_path / "taller.mp4")
+    labels = write(tmp_path / "labels.csv", [HEADER, *ROWS])
+    assert evaluate(videos[0], tmp_path / "taller.mp4", labels).labels["face"].hidden == 0.5
+
+
 def test_another_recordings_output_is_refused(videos, street, tmp_path):
     with pytest.raises(UsageError, match="made from this source"):
         evaluate(videos[0], street, write(tmp_path / "labels.csv", [HEADER, *ROWS]))

@@ -38,7 +38,8 @@ X264 = {
 }
 # Each thread and each frame of look-ahead holds several pictures: at 4K these save 360 MB.
 LARGE_PIXELS = 2560 * 1920
-X264_LARGE = {"threads": "1", "rc-lookahead": "6"}
+# The lower CRF makes up for the shorter look-ahead.
+X264_LARGE = {"threads": "1", "rc-lookahead": "6", "crf": "22.4"}
 # No encoder name or date in the file, and the index first so that browsers can start at once.
 MP4 = {"fflags": "+bitexact", "video_track_timescale": str(TIME_BASE.denominator)}
 # The bit rate's box would be copied from the first part, and so depend on the edits before.

@@ -10,7 +10,7 @@ import numpy as np
 
 from egoveil import storage
 from egoveil.deid.measure import box_leaks, lost_elsewhere
-from egoveil.deid.picture import Array, Picture
+from egoveil.deid.picture import Array, Picture, shrink
 from egoveil.errors import UsageError
 from egoveil.manifests.recording import Component, Source
 from egoveil.manifests.typed import TableError, read_rows
@@ -21,6 +21,7 @@ from egoveil.transforms.timeline import Timeline, end_to_end, frame_count, lay_o
 COLUMNS = ("frame", "label", "x1", "y1", "x2", "y2")
 SMALLEST_FACE_HEIGHT_PX, SMALLEST_PLATE_WIDTH_PX = 24, 40
 OVERMASK_EVERY = 5
+SIZE_SLACK_PX = 15  # some tools stretch the picture to a multiple of 16
 LENGTH_SLACK_FRAMES = 2
 
 
@@ -119,7 +120,8 @@ def evaluate(
     before, after = Video.at(source), Video.at(output)
     boxes = read_labels(storage.absolute(labels), before)
     sizes = [video.component.video.canonical_size for video in (before, after)]
-    if sizes[0] != sizes[1] or abs(before.num_frames - after.num_frames) > LENGTH_SLACK_FRAMES:
+    resized = np.abs(np.subtract(*sizes)).max() > SIZE_SLACK_PX
+    if resized or abs(before.num_frames - after.num_frames) > LENGTH_SLACK_FRAMES:
         shapes = [
             f"{w}x{h} and {v.num_frames} frames"
             for (w, h), v in zip(sizes, (before, after), strict=True)
@@ -134,7 +136,8 @@ def evaluate(
     seen: dict[str, list[tuple[str, int, bool]]] = defaultdict(list)
     lost_and_judged = np.zeros(2, int)
     for frame, (original, masked) in enumerate(pairs):
-        here, lumas = boxes.get(rows[frame], []), (original.planes[0], masked.planes[0])
+        here = boxes.get(rows[frame], [])
+        lumas = original.planes[0], shrink(masked.planes[0], *sizes[0])
         for label in here:
             if label.counts and (leaked := box_leaks(*lumas, label.box)) is not None:
                 seen[label.name].append((label.track, frame, leaked))
