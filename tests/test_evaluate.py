@@ -46,7 +46,8 @@ def test_leaks_and_overmasking_come_from_the_pixels(videos, tmp_path):
 def test_an_output_that_was_stretched_a_little_is_judged_alike(videos, tmp_path):
     ffmpeg("-i", videos[1], "-vf scale=320:200", tmp_path / "taller.mp4")
     labels = write(tmp_path / "labels.csv", [HEADER, *ROWS])
-    assert evaluate(videos[0], tmp_path / "taller.mp4", labels).labels["face"].hidden == 0.5
+    plain, taller = (evaluate(videos[0], x, labels) for x in (videos[1], tmp_path / "taller.mp4"))
+    assert 0.4 < taller.labels["face"].hidden == plain.labels["face"].hidden < 0.6
 
 
 def test_another_recordings_output_is_refused(videos, street, tmp_path):
