@@ -120,7 +120,7 @@ def evaluate(
     before, after = Video.at(source), Video.at(output)
     boxes = read_labels(storage.absolute(labels), before)
     sizes = [video.component.video.canonical_size for video in (before, after)]
-    resized = np.abs(np.subtract(*sizes)).max() > SIZE_SLACK_PX
+    resized = np.abs(np.subtract(sizes[0], sizes[1])).max() > SIZE_SLACK_PX
     if resized or abs(before.num_frames - after.num_frames) > LENGTH_SLACK_FRAMES:
         shapes = [
             f"{w}x{h} and {v.num_frames} frames"
