@@ -40,6 +40,9 @@ X264 = {
 LARGE_PIXELS = 2560 * 1920
 # The lower CRF makes up for the shorter look-ahead.
 X264_LARGE = {"threads": "1", "rc-lookahead": "6", "crf": "22.4"}
+# Threads gain little on a small picture. With them, x264 has coded the last block of such a frame
+# in two ways, about once in a few thousand encodings.
+SMALL_PIXELS = 640 * 360
 # No encoder name or date in the file, and the index first so that browsers can start at once.
 MP4 = {"fflags": "+bitexact", "video_track_timescale": str(TIME_BASE.denominator)}
 # The bit rate's box would be copied from the first part, and so depend on the edits before.
@@ -69,6 +72,8 @@ def encode(
 ) -> None:
     if codec == "libx264" and width * height > LARGE_PIXELS:
         options = {**options, **X264_LARGE}
+    elif codec == "libx264" and width * height <= SMALL_PIXELS:
+        options = {**options, "threads": "1"}
     with av.open(out, "w", "mp4", container_options=MP4) as container:
         stream = container.add_stream(codec, FPS, options)
         assert isinstance(stream, av.VideoStream)
